@@ -1,0 +1,3 @@
+from raild.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""The `raild` command: one file a verb.
+
+Verbs import the daemon only when they need it, so that `raild status` starts at once.
+"""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from raild import __version__
+from raild.cli import check, demo, init, locate, run, status
+from raild.model.errors import RaildError
+from raild.model.names import printable
+
+app = typer.Typer(
+    help="Which cable, port or switch is hurting which ranks of which job.",
+    epilog="Exit status: 0 nothing wrong, 1 a warning or critical finding, 2 could not do the job.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Its tracebacks show local variables, and with them secrets.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for verb in (run.run, demo.demo, init.init, check.check, status.status, locate.locate):
+    app.command()(verb)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"raild {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # cryptography warns of old algorithms when a library merely imports them. The operator can do nothing with that.
+    warnings.filterwarnings("ignore", module=r"(asyncssh|pysnmp)\.")
+    try:
+        app(prog_name="raild")
+    except RaildError as error:
+        print(f"raild: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,52 @@
+"""`raild locate`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from raild.cli import terminal
+from raild.cli.client import ask
+from raild.cli.options import DEFAULT_URL, Json, Url
+from raild.model.errors import RaildError
+
+_COLUMNS = ("job_id", "rank", "node", "gpu", "hca", "rail", "unit", "switch", "port")
+_STATES = {True: ("up", ""), False: ("DOWN", "bold red"), None: ("unknown", "yellow")}
+
+
+def locate(
+    name: Annotated[
+        str | None, typer.Argument(help="NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="A running job.")] = None,
+    rank: Annotated[int | None, typer.Option(metavar="N", min=0, help="One rank of it; all by default.")] = None,
+    url: Url = DEFAULT_URL,
+    as_json: Json = False,
+) -> None:
+    """Show the chain rank, node, GPU, hca, leaf, port, from any point of it."""
+    if bool(name) == bool(job) or (name and rank is not None):
+        raise RaildError("give --job ID (and --rank N), or else a NAME, such as gpu001:mlx5_0 or leaf04:swp2")
+    document = ask(url, "locate", job_id=job, rank=rank, name=name)
+    rows = document["links"]
+    if document["stale"] or (document["jobs_stale"] and any(row["job_id"] for row in rows)):
+        print("raild: this may be out of date; see `raild status`", file=sys.stderr)
+    if as_json:
+        terminal.print_json(rows)
+        return
+    terminal.table(
+        ("job", *_COLUMNS[1:], "link"),
+        (([*map(row.get, _COLUMNS), _STATES[row["up"]][0]], _STATES[row["up"]][1]) for row in rows),
+    )
+    for key, basis, note in (
+        ("rank_basis", "assumed", "Ranks are assumed to run one to a GPU, node by node in the job's order."),
+        ("rail_basis", "assumed", "The NIC of each GPU is assumed from their order."),
+        ("rail_basis", "declared", "The NIC of each GPU is from the cabling table."),
+        ("link_basis", "declared", "The switch and port are from the cabling table, not from LLDP."),
+        (
+            "hca",
+            None,
+            "Where the hca is missing, raild has not read that node, or found no NIC for that GPU.",
+        ),
+    ):
+        if any(row[key] == basis for row in rows):
+            terminal.say(note, "dim")

@@ -1,0 +1,19 @@
+"""`raild run`."""
+
+import asyncio
+import logging
+import signal
+
+from raild.cli import terminal
+from raild.cli.options import ConfigFile
+
+
+def run(config: ConfigFile) -> None:
+    """Run the daemon. SIGHUP reloads the configuration."""
+    # Until the daemon takes it over, SIGHUP would end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    from raild.daemon.config import load
+    from raild.daemon.daemon import serve
+
+    terminal.start_log(logging.INFO)
+    asyncio.run(serve(load(config)))

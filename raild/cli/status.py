@@ -1,0 +1,83 @@
+"""`raild status`."""
+
+from typing import Any
+
+import typer
+
+from raild.cli import terminal
+from raild.cli.client import ask
+from raild.cli.options import DEFAULT_URL, Json, Url
+from raild.formats.wording import count, gigabits, hosts
+from raild.model.errors import RaildError
+
+# With more rows than this, only the rails that need a look are listed by unit.
+_MAX_ROWS = 32
+
+
+def status(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
+    """Show the rails and the open findings."""
+    document = ask(url, "status")
+    if as_json:
+        terminal.print_json(document)
+    else:
+        show(document)
+    if document["stale"]:
+        raise RaildError(f"the daemon last evaluated at {document['updated']}; see its log, and restart it")
+    if any(finding["severity"] != "info" for finding in document["findings"]):
+        raise typer.Exit(1)
+    if not document["ready"]:
+        raise RaildError("the daemon has not yet tried every target, so this is no all-clear; ask again shortly")
+    if not any(target["up"] and target["source"] not in ("slurm", "file") for target in document["targets"]):
+        raise RaildError("the daemon reads no switch and no node, so this is no all-clear; run `raild check --connect`")
+
+
+def show(document: dict[str, Any]) -> None:
+    targets, rails = document["targets"], document["rails"]
+    name = f"{document['cluster']}: " if document["cluster"] else ""
+    terminal.say(name + terminal.fabric_line(document["fabric"]), "bold")
+    silent = [target["target"] for target in targets if target["up"] is False]
+    answering = f"{sum(bool(target['up']) for target in targets)} of {count(len(targets), 'target')} answering"
+    terminal.say(f"{answering} at {document['updated']}" + (f"; silent: {hosts(silent)}" if silent else ""))
+    shown = rails if len(rails) <= _MAX_ROWS else [rail for rail in rails if _state(rail) != "ok"]
+    if shown:
+        terminal.say()
+        headings = ("unit", "rail", "leaves", "links up", "sending", "CNP/s", "timeouts/s", "state")
+        terminal.table(headings, map(_row, shown))
+    if len(shown) < len(rails):
+        terminal.say(f"{len(rails) - len(shown)} of {len(rails)} rails, counted by unit, have every link up.")
+    notes = list(document["blind_spots"]) if document["ready"] else []
+    if document["jobs_stale"]:
+        notes.append("the job list is out of date, so the jobs and ranks named here may be too")
+    for note in notes:
+        terminal.say(f"note: {note}", "yellow")
+    for finding in document["findings"]:
+        terminal.say()
+        terminal.show_finding(finding)
+    if not document["findings"]:
+        down = sum(rail["links_down"] for rail in rails)
+        terminal.say()
+        terminal.say("No open findings" + (f", but {count(down, 'NIC link')} down: see the table." if down else "."))
+
+
+def _state(rail: dict[str, Any]) -> str:
+    if any(leaf["up"] is False for leaf in rail["leaves"]):
+        return "LEAF DOWN"
+    if rail["links_down"]:
+        return f"{rail['links_down']} DOWN"
+    unseen = rail["links_expected"] - rail["links_up"]
+    return f"{unseen} unseen" if unseen else "ok" if rail["links_expected"] else "no links"
+
+
+def _row(rail: dict[str, Any]) -> tuple[tuple[object, ...], str]:
+    state, sending = _state(rail), rail["transmit_bytes_per_second"]
+    signs = (rail["cnp_handled_per_second"], rail["ack_timeouts_per_second"])
+    cells = (
+        rail["unit"],
+        rail["rail"],
+        hosts((leaf["switch"] for leaf in rail["leaves"]), 30) or None,
+        f"{rail['links_up']}/{rail['links_expected']}",
+        None if sending is None else gigabits(sending),
+        *(None if rate is None else f"{rate:,.0f}" for rate in signs),
+        state,
+    )
+    return cells, "" if state == "ok" else "bold red" if "DOWN" in state else "yellow"

@@ -1,0 +1,79 @@
+"""Output for people. Names from devices and jobs are never read as markup or as control codes."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from raild.formats.wording import count, hosts, ranks_phrase
+from raild.model.names import printable
+
+_COLOURS = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+
+
+def _console() -> Console:
+    # In a pipe, a line is not broken: it would split what someone greps for.
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
+
+
+def say(text: str = "", style: str = "", indent: int = 0) -> None:
+    line = Text(printable(text), style)
+    if indent and sys.stdout.isatty():
+        _console().print(Padding(line, (0, 0, 0, indent), expand=False))
+    else:
+        _console().print(Text(" " * indent) + line)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[tuple[Sequence[object], str]]) -> None:
+    """Each row comes with its style."""
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for cells, style in rows:
+        grid.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in cells), style=style)
+    _console().print(grid)
+
+
+def fabric_line(fabric: dict[str, Any]) -> str:
+    nouns = (
+        ("nodes", "node"),
+        ("rails", "rail"),
+        ("units", "unit"),
+        ("leaves", "leaf"),
+        ("switches", "switch"),
+    )
+    return f"{fabric['layout']} layout: " + ", ".join(count(fabric[key], noun, key) for key, noun in nouns)
+
+
+def show_finding(finding: dict[str, Any]) -> None:
+    say(
+        f"{finding['severity'].upper()} {finding['kind']}: {finding['summary']}",
+        _COLOURS[finding["severity"]],
+    )
+    held = " (held open: raild cannot see it at present)" if finding["held"] else ""
+    impact = finding["impact"]
+    lines = [f"since:    {finding['since']}{held}"]
+    lines += [f"unit:     {finding['where']['unit']}"] if "unit" in finding["where"] else []
+    lines += [f"evidence: {line}" for line in finding["evidence"]]
+    lines += [f"nodes:    {hosts(impact['nodes'])}"] if impact["nodes"] else []
+    lines += [f"job:      {job['job_id']}, {ranks_phrase(job['ranks'], 16)}" for job in impact["jobs"]]
+    for line in (*lines, f"action:   {finding['action']}"):
+        say(line, indent=2)
+
+
+def start_log(level: int) -> None:
+    # The journal adds its own time.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", level=max(level, logging.WARNING))
+    logging.getLogger("raild").setLevel(level)

@@ -1,0 +1,1 @@
+"""From raw counters to sound totals and rates, by port, rail and job. Pure."""

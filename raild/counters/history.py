@@ -1,0 +1,145 @@
+"""One device's counters over time: wraps are undone, and resets and impossible jumps count for nothing."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raild.counters.layout import Layout, Series
+from raild.model.observation import Endpoint, Observation
+from raild.model.signals import Signal
+
+# Rates are taken over this many intervals, which evens out the 3 to 5 s caches of SNMP agents.
+WINDOW_INTERVALS = 3
+# After a cached value, the next one covers this much more time than has passed between the polls.
+CACHE_SECONDS = 10.0
+# The bound, per second, on a counter whose link speed is unknown or that does not count bytes: 3.2 Tb/s.
+CEILING = 4e11
+
+_ZERO = np.uint64(0)
+_A = TypeVar("_A", bound=np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A device as of one observation, with one entry for each series of its layout."""
+
+    layout: Layout
+    time: float
+    received: float
+    valid: NDArray[np.bool_]
+    # A gauge's value, or a counter's total: the device's own figure, carried on past wraps and false jumps.
+    values: NDArray[np.uint64]
+    # The sum of every sound increase so far. Unlike the total, it does not fall when the device resets.
+    growth: NDArray[np.uint64]
+    # Per second; NaN where unknown.
+    rates: NDArray[np.float64]
+    # Whether a link went down, or came up, since the observation before.
+    link_fell: bool
+    link_rose: bool
+
+    def find(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
+        position = self.layout.index.get(Series(endpoint, signal, lane))
+        return position if position is not None and self.valid[position] else None
+
+    def value(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
+        position = self.find(endpoint, signal, lane)
+        return None if position is None else int(self.values[position])
+
+    def rate(self, endpoint: Endpoint, signal: Signal) -> float | None:
+        position = self.find(endpoint, signal)
+        return None if position is None or np.isnan(self.rates[position]) else float(self.rates[position])
+
+
+class _Step(NamedTuple):
+    time: float
+    increase: NDArray[np.float64]
+    seconds: NDArray[np.float64]
+
+
+class History:
+    def __init__(self, interval: float, *, by_lane: bool = False) -> None:
+        self._interval = interval
+        self._by_lane = by_lane
+        self._layout = Layout()
+        self._boot = ""
+        self._steps: list[_Step] = []
+        # For each key, its last valid value and when that was read.
+        self._last = np.zeros(0, dtype=np.uint64)
+        self._last_time = np.zeros(0, dtype=np.float64)
+        # For each series.
+        self._started = np.zeros(0, dtype=np.bool_)
+        self._totals = np.zeros(0, dtype=np.uint64)
+        self._growth = np.zeros(0, dtype=np.uint64)
+
+    def add(self, observation: Observation) -> Reading:
+        if observation.keys != self._layout.keys:
+            self._adopt(Layout(observation.keys, by_lane=self._by_lane))
+        layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
+        rebooted, self._boot = observation.boot != self._boot, observation.boot
+
+        seconds = now - self._last_time
+        comparable = valid & (seconds > 0)
+        fell = comparable & (values < self._last)
+        # A 32-bit counter that falls from its upper half to its lower half has wrapped; any other fall is a reset.
+        wrapped = fell & layout.is_32_bit & (self._last >= 2**31) & (values < 2**31) & (not rebooted)
+        increase = np.where(wrapped, (values - self._last) & np.uint64(2**32 - 1), values - self._last)
+        bound = self._line_rates(observation) * 1.05 * (np.nan_to_num(seconds) + CACHE_SECONDS)
+        reset = layout.is_counter & comparable & ((fell & ~wrapped) | rebooted)
+        sound = layout.is_counter & comparable & ~reset & (increase <= bound)
+        increase = np.where(sound, increase, _ZERO)
+
+        raw = layout.add_up(np.where(valid, values, _ZERO))
+        seen = layout.any(valid)
+        # Prometheus reads a fall as a restart from zero, so the total follows the device only when that is true.
+        restarted = layout.any(reset) & ~layout.any(valid & (values > 0) & ~(reset & (values <= bound)))
+        follow = seen & (~layout.series_is_counter | ~self._started | restarted)
+        grown = layout.add_up(increase)
+        self._totals = np.where(follow, raw, self._totals + grown)
+        self._growth = self._growth + grown
+        self._started = self._started | seen
+
+        changed = layout.is_link_state & comparable & (values != self._last)
+        self._last = np.where(valid, values, self._last)
+        self._last_time = np.where(valid, now, self._last_time)
+        rates = self._rates(now, increase, np.where(sound, seconds, 0.0))
+        link_fell, link_rose = bool((changed & fell).any()), bool((changed & ~fell).any())
+        return Reading(layout, now, observation.received, seen, self._totals, self._growth, rates, link_fell, link_rose)
+
+    def _line_rates(self, observation: Observation) -> NDArray[np.float64]:
+        layout = self._layout
+        speeds = np.maximum(np.where(observation.valid, observation.values, _ZERO), self._last)
+        known = speeds[layout.speed_key].astype(np.float64)
+        sums = np.bincount(layout.byte_key, np.where(known > 0, known, CEILING), minlength=len(layout.keys))
+        return np.where(sums > 0, sums, CEILING)
+
+    def _rates(self, now: float, increase: NDArray[np.uint64], seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+        window = WINDOW_INTERVALS * self._interval
+        # The mean over a long silence says nothing of the present.
+        recent = seconds <= 2 * window
+        step = _Step(now, np.where(recent, increase.astype(np.float64), 0.0), np.where(recent, seconds, 0.0))
+        self._steps = [old for old in self._steps if now - old.time < window - self._interval / 2] + [step]
+        covered = np.sum([step.seconds for step in self._steps], axis=0)
+        rates = np.sum([step.increase for step in self._steps], axis=0) / np.where(covered > 0, covered, 1.0)
+        return np.where(self._layout.any(covered > 0), self._layout.add_up_floats(rates), np.nan)
+
+    def _adopt(self, layout: Layout) -> None:
+        """Carry over what is known of the keys and series that remain."""
+        keys, series = _moves(self._layout.keys, layout.keys), _moves(self._layout.index, layout.index)
+        self._last, self._last_time = _move(self._last, keys, 0), _move(self._last_time, keys, np.nan)
+        self._steps = [_Step(s.time, _move(s.increase, keys, 0), _move(s.seconds, keys, 0)) for s in self._steps]
+        self._started = _move(self._started, series, False)
+        self._totals, self._growth = _move(self._totals, series, 0), _move(self._growth, series, 0)
+        self._layout = layout
+
+
+def _moves(old: Iterable[Hashable], new: Iterable[Hashable]) -> NDArray[np.intp]:
+    """For each new entry, its old position, or -1."""
+    positions = {entry: position for position, entry in enumerate(old)}
+    return np.array([positions.get(entry, -1) for entry in new], dtype=np.intp)
+
+
+def _move(values: NDArray[_A], moves: NDArray[np.intp], fill: float) -> NDArray[_A]:
+    return np.append(values, np.array([fill], dtype=values.dtype))[moves]

@@ -1,0 +1,69 @@
+"""How the keys of one device's observations add up to series. Built once for each set of keys."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raild.model import signals
+from raild.model.observation import Endpoint, Key
+from raild.model.signals import Scope, Signal
+
+Indices = NDArray[np.intp]
+
+
+class Series(NamedTuple):
+    endpoint: Endpoint
+    signal: Signal
+    lane: str = ""
+
+
+class Layout:
+    def __init__(self, keys: tuple[Key, ...] = (), *, by_lane: bool = False) -> None:
+        self.keys = keys
+        self.index: dict[Series, int] = {}
+        members = []
+        for position, key in enumerate(keys):
+            lanes = [key.lane] if not key.signal.counter else ["", key.lane] if by_lane and key.lane else [""]
+            for lane in lanes:
+                series = self.index.setdefault(Series(key.endpoint, key.signal, lane), len(self.index))
+                members.append((position, series))
+        self._member_key, self._member_series = _columns(members)
+        self.is_counter = np.array([key.signal.counter for key in keys], dtype=np.bool_)
+        self.is_32_bit = np.array([key.bits == 32 for key in keys], dtype=np.bool_)
+        self.is_link_state = np.array([key.signal is signals.UP for key in keys], dtype=np.bool_)
+        self.series_is_counter = np.array([series.signal.counter for series in self.index], dtype=np.bool_)
+
+        speeds: dict[Endpoint, list[int]] = {}
+        for position, key in enumerate(keys):
+            if key.signal is signals.SPEED:
+                speeds.setdefault(key.endpoint, []).append(position)
+                if key.endpoint.scope is Scope.NIC_PORT:
+                    speeds.setdefault(key.endpoint._replace(scope=Scope.NIC, nic_port=""), []).append(position)
+        # For each byte counter, the speeds whose sum bounds it.
+        self.byte_key, self.speed_key = _columns(
+            [
+                (position, speed)
+                for position, key in enumerate(keys)
+                if key.signal in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES)
+                for speed in speeds.get(key.endpoint, ())
+            ]
+        )
+
+    def add_up(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Exactly: bincount would go through float64."""
+        sums = np.zeros(len(self.index), dtype=np.uint64)
+        np.add.at(sums, self._member_series, values[self._member_key])
+        return sums
+
+    def add_up_floats(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:
+        sums = np.bincount(self._member_series, values[self._member_key], minlength=len(self.index))
+        return sums.astype(np.float64)
+
+    def any(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return self.add_up_floats(flags) > 0
+
+
+def _columns(pairs: list[tuple[int, int]]) -> tuple[Indices, Indices]:
+    table = np.array(pairs, dtype=np.intp).reshape(-1, 2)
+    return table[:, 0], table[:, 1]

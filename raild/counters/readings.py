@@ -1,0 +1,65 @@
+"""The readings of all devices at one moment, with questions about links that either end can answer."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from raild.counters.history import Reading
+from raild.model import signals
+from raild.model.fabric import Link, Nic
+from raild.model.observation import Endpoint
+from raild.model.signals import Signal
+
+# A device that has not been read for this many intervals says nothing, and its series disappear.
+STALE_INTERVALS = 3
+
+_OPPOSITE = {
+    signals.RECEIVE_BYTES: signals.TRANSMIT_BYTES,
+    signals.RECEIVE_PAUSES: signals.TRANSMIT_PAUSES,
+}
+_OPPOSITE |= {other: one for one, other in _OPPOSITE.items()}
+
+
+class Meter(NamedTuple):
+    endpoint: Endpoint
+    signal: Signal
+
+
+class Readings:
+    def __init__(self, last: Mapping[str, Reading], now: float, interval: float) -> None:
+        # Of any age.
+        self.last = last
+        self.fresh = {name: r for name, r in last.items() if now - r.received <= STALE_INTERVALS * interval}
+
+    def value(self, endpoint: Endpoint | None, signal: Signal, lane: str = "") -> int | None:
+        reading = endpoint and self.fresh.get(endpoint.device)
+        return reading.value(endpoint, signal, lane) if endpoint and reading else None
+
+    def rate(self, endpoint: Endpoint | None, signal: Signal) -> float | None:
+        reading = endpoint and self.fresh.get(endpoint.device)
+        return reading.rate(endpoint, signal) if endpoint and reading else None
+
+    def link_up(self, link: Link) -> bool | None:
+        """Down if either end says so."""
+        states = [s for end in (link.lower, link.upper) if (s := self.value(end, signals.UP)) is not None]
+        return all(states) if states else None
+
+    def link_speed(self, link: Link) -> int | None:
+        """In bytes a second."""
+        return self.value(link.lower, signals.SPEED) or self.value(link.upper, signals.SPEED)
+
+    def meter(self, near: Endpoint | None, far: Endpoint | None, signal: Signal) -> Meter | None:
+        """Where to read a signal of the near end: there, or else as its mirror image at the far end."""
+        for end, seen_as in ((near, signal), (far, _OPPOSITE.get(signal))):
+            if end and seen_as and self.value(end, seen_as) is not None:
+                return Meter(end, seen_as)
+        return None
+
+    def nic_meters(self, nic: Nic, signal: Signal) -> tuple[Meter, ...]:
+        """The meters that add up to a NIC's signal, from the node's point of view, each wire once."""
+        # A bond's own byte counters are those of one PCI function, so its wires come first.
+        bonded_bytes = len(nic.links) > 1 and signal in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES)
+        own = (Meter(nic.endpoint, signal),) if self.value(nic.endpoint, signal) is not None else ()
+        if own and not bonded_bytes:
+            return own
+        wires = [self.meter(link.lower, link.upper, signal) for link in nic.links]
+        return tuple(filter(None, wires)) if wires and all(wires) else own

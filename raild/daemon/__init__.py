@@ -1,0 +1,1 @@
+"""Drives the engine: configuration, schedule, reload, state file, systemd."""

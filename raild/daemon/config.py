@@ -1,0 +1,169 @@
+"""The configuration file, and the files that it names."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from raild.formats import cabling_table, yaml_document
+from raild.formats.yaml_document import Names, Section, refusal
+from raild.model.errors import ConfigError, FormatError
+from raild.model.inventory import CablingRow, Declarations, Role
+from raild.sources.node.source import Parts
+from raild.sources.settings import Duration, RelativePath, split_address
+from raild.sources.slurm import SlurmSettings
+from raild.sources.snmp.settings import SnmpSettings
+from raild.sources.ssh import SshSettings
+
+DEFAULT_PORT = 17245
+DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
+MIN_INTERVAL = 0.2
+
+
+def fill(template: str, name: str) -> str:
+    return template.replace("{name}", name)
+
+
+def _check_listen(text: str) -> str:
+    try:
+        split_address(text, DEFAULT_PORT)
+    except FormatError as error:
+        raise refusal(str(error)) from None
+    if text.isdigit() or not text:
+        raise refusal("should be host:port, such as 127.0.0.1:17245, or :17245 for every address")
+    return text
+
+
+def _check_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s@?#]+", text):
+        raise refusal("should be like https://raild.example, with no login and no query")
+    return text.rstrip("/")
+
+
+class _Group(Section):
+    names: Names
+    address: str = "{name}"
+
+    @model_validator(mode="after")
+    def _check_addresses(self) -> Self:
+        if len(self.names) > 1 and "{name}" not in self.address:
+            raise refusal('is the same for every name; put {name} in it, as in "{name}.mgmt"', "address")
+        for name in self.names:
+            if not re.fullmatch(r"[\w.:-]+", name):
+                raise refusal(f"{name!r} is not a host name; use letters, digits, '.', '-' and '_'", "names")
+            try:
+                if not split_address(fill(self.address, name), 0)[0]:
+                    raise FormatError("names no host; give host or host:port")
+            except FormatError as error:
+                raise refusal(f"{error}; {{name}} is the only placeholder", "address") from None
+        return self
+
+
+class SwitchGroup(_Group):
+    snmp: SnmpSettings
+
+
+class NodeGroup(_Group):
+    ssh: SshSettings | None = None
+    sysfs: str = "/sys"
+    roles: dict[str, Role] = {}  # noqa: RUF012
+    collect: Parts = Parts()
+
+    @model_validator(mode="after")
+    def _check_sysfs(self) -> Self:
+        if not all(re.fullmatch(r"(?!.*\.\.)/[A-Za-z0-9_./:@+-]*", fill(self.sysfs, n)) for n in self.names):
+            raise refusal("should be an absolute path on the node, of letters, digits and _ . / : @ + -", "sysfs")
+        return self
+
+
+class JobSources(Section):
+    slurm: SlurmSettings | None = None
+    file: RelativePath | None = None
+
+
+class MetricOptions(Section):
+    queue_detail: bool = False
+
+
+class Settings(Section):
+    version: Literal["1"] = "1"
+    listen: Annotated[str, AfterValidator(_check_listen)] = DEFAULT_LISTEN
+    interval: Duration = 10.0
+    discovery_interval: Duration = 300.0
+    cluster: str = ""
+    external_url: Annotated[str, AfterValidator(_check_url)] | None = None
+    state_dir: RelativePath | None = None
+    switches: tuple[SwitchGroup, ...] = ()
+    nodes: tuple[NodeGroup, ...] = ()
+    cabling: RelativePath | None = None
+    units: dict[str, Names] = {}  # noqa: RUF012
+    jobs: JobSources = JobSources()
+    metrics: MetricOptions = MetricOptions()
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if self.interval < MIN_INTERVAL:
+            raise refusal(f"should be at least {MIN_INTERVAL}s; the default is 10s", "interval")
+        _once(self._devices())
+        _once(("units", leaves) for leaves in self.units.values())
+        return self
+
+    def _devices(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        yield from (("switches", group.names) for group in self.switches)
+        yield from (("nodes", group.names) for group in self.nodes)
+
+
+def _once(lists: Iterator[tuple[str, tuple[str, ...]]]) -> None:
+    seen = set()
+    for key, names in lists:
+        for name in names:
+            if name.lower() in seen:
+                raise refusal(f"{name} is listed twice; keep it in one place", key)
+            seen.add(name.lower())
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    settings: Settings
+    declared: Declarations
+
+    @property
+    def state_dir(self) -> Path:
+        if self.settings.state_dir:
+            return self.settings.state_dir
+        if directories := os.environ.get("STATE_DIRECTORY"):
+            return Path(directories.split(":")[0])
+        return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "raild")
+
+
+def load(path: Path) -> Config:
+    try:
+        settings = yaml_document.parse(path.read_bytes(), Settings, context=path.absolute().parent)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}; `raild init DIR` writes a first one") from None
+    except FormatError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    declared = Declarations(
+        switches=tuple(name for group in settings.switches for name in group.names),
+        nodes=tuple(name for group in settings.nodes for name in group.names),
+        cabling=_read_cabling(path, settings.cabling) if settings.cabling else (),
+        roles={name: group.roles for group in settings.nodes if group.roles for name in group.names},
+        units={leaf: unit for unit, leaves in settings.units.items() for leaf in leaves},
+    )
+    return Config(path, settings, declared)
+
+
+def _read_cabling(config: Path, table: Path) -> tuple[CablingRow, ...]:
+    try:
+        return cabling_table.parse(table.read_bytes())
+    except OSError as error:
+        raise ConfigError(
+            f"{config}: cabling: cannot read {table}: {error.strerror}; paths are relative to this file"
+        ) from None
+    except FormatError as error:
+        raise ConfigError(f"{table}: {error}") from None

@@ -1,0 +1,212 @@
+"""The running daemon: pollers feed the engine, and each evaluation is published and saved."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from raild.daemon import config as configuration
+from raild.daemon import systemd
+from raild.daemon.config import DEFAULT_PORT, Config
+from raild.daemon.poller import Poller
+from raild.daemon.state import StateFile
+from raild.daemon.targets import Recipe, recipes
+from raild.engine.engine import Engine, Saved
+from raild.model.errors import RaildError
+from raild.serve.app import application
+from raild.serve.site import Site
+from raild.sources.settings import split_address
+
+log = logging.getLogger("raild")
+
+# The first polls are spread this far apart, up to one interval in all.
+STAGGER_SECONDS = 0.02
+DEBOUNCE_SECONDS = 0.1
+
+
+class Daemon:
+    def __init__(self, config: Config, state: StateFile) -> None:
+        self._config = config
+        self._state = state
+        self._engine = Engine(state.load())
+        self._pollers: dict[Recipe, Poller] = {}
+        self._tasks: dict[Recipe, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
+        self._reload = asyncio.Event()
+        self._alert_until = 0.0
+        self._configure(config)
+        self.site = Site(self._engine.evaluate(time.monotonic(), time.time()))
+        # Where it listens, once it does.
+        self.url = ""
+
+    def request_reload(self) -> None:
+        self._reload.set()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        runner = web.AppRunner(application(self.site), access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        try:
+            await self._listen(runner)
+            async with asyncio.TaskGroup() as tasks:
+                self._start_pollers(tasks)
+                loops = (
+                    self._evaluate_forever(),
+                    self._save_forever(),
+                    self._reload_forever(tasks),
+                    self._watchdog(),
+                )
+                own = [tasks.create_task(loop) for loop in loops]
+                systemd.notify("READY=1")
+                try:
+                    yield
+                finally:
+                    systemd.notify("STOPPING=1")
+                    for task in (*own, *self._tasks.values()):
+                        task.cancel()
+        finally:
+            await runner.cleanup()
+
+    async def _listen(self, runner: web.AppRunner) -> None:
+        listen = self._config.settings.listen
+        host, port = split_address(listen, DEFAULT_PORT)
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise RaildError(f"cannot listen on {listen}: {reason}; choose another address") from None
+        host = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        self.url = f"http://{host}:{runner.addresses[0][1]}"
+        self._describe_site()
+        log.info("listening on %s, with %d targets", self.url, len(self._pollers))
+
+    def _describe_site(self) -> None:
+        self.site.cluster = self._config.settings.cluster
+        self.site.url = self._config.settings.external_url or self.url
+
+    def _configure(self, config: Config) -> None:
+        self._pollers = {
+            recipe: self._pollers.get(recipe) or Poller(recipe, self._engine, self._on_change)
+            for recipe in recipes(config.settings)
+        }
+        targets = [poller.target for poller in self._pollers.values()]
+        settings = config.settings
+        self._engine.configure(config.declared, targets, settings.interval, by_lane=settings.metrics.queue_detail)
+        self._config = config
+
+    def _start_pollers(self, tasks: asyncio.TaskGroup) -> None:
+        for recipe in self._tasks.keys() - self._pollers.keys():
+            self._tasks.pop(recipe).cancel()
+        new = [recipe for recipe in self._pollers if recipe not in self._tasks]
+        for position, recipe in enumerate(new):
+            delay = position * min(STAGGER_SECONDS, self._config.settings.interval / len(new))
+            self._tasks[recipe] = tasks.create_task(self._pollers[recipe].run(delay))
+
+    def _on_change(self) -> None:
+        # The verdict on a leaf can also turn when a device falls overdue, which no event marks.
+        self._alert_until = time.monotonic() + 2 * self._config.settings.interval
+        self._wake.set()
+
+    async def _evaluate_forever(self) -> None:
+        cost = 0.0
+        while True:
+            interval = self._config.settings.interval
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(interval / 4 if time.monotonic() < self._alert_until else interval):
+                    await self._wake.wait()
+            await asyncio.sleep(max(min(DEBOUNCE_SECONDS, interval / 10), cost))
+            self._wake.clear()
+            started = time.monotonic()
+            try:
+                self._evaluate()
+            except Exception:
+                # The last report stays up and goes stale, which the alert rules and the watchdog both notice.
+                log.exception("the evaluation failed; please report this")
+            cost = time.monotonic() - started
+
+    def _evaluate(self) -> None:
+        before = {finding.id: finding for finding in self.site.report.findings}
+        report = self._engine.evaluate(time.monotonic(), time.time())
+        self.site.publish(report)
+        for finding in report.findings:
+            if before.pop(finding.id, None) is None:
+                log.warning("%s %s: %s", finding.severity, finding.kind, finding.summary)
+        for finding in before.values():
+            log.info("closed %s: %s", finding.kind, finding.summary)
+        up = sum(status.up for status in report.snapshot.targets.values())
+        systemd.notify(f"STATUS={up} of {len(self._pollers)} targets up, {len(report.findings)} findings open")
+
+    async def _save_forever(self) -> None:
+        """Apart from evaluation, so that a disk that hangs does not stop the monitoring."""
+        writer = ThreadPoolExecutor(1)
+        changed = self.site.changed
+        try:
+            while True:
+                await changed.wait()
+                changed = self.site.changed
+                await asyncio.get_running_loop().run_in_executor(writer, self._save, self._engine.saved())
+        finally:
+            writer.submit(self._save, self._engine.saved())
+            writer.shutdown()
+
+    def _save(self, saved: Saved) -> None:
+        try:
+            self._state.save(saved)
+            self.site.state_ok = True
+        except RaildError as error:
+            if self.site.state_ok:
+                log.error("%s; monitoring goes on, but a restart would forget what changes from now", error)
+            self.site.state_ok = False
+
+    async def _reload_forever(self, tasks: asyncio.TaskGroup) -> None:
+        while True:
+            await self._reload.wait()
+            self._reload.clear()
+            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            old = self._config
+            try:
+                new = await asyncio.to_thread(configuration.load, old.path)
+                for key in ("listen", "state_dir"):
+                    if getattr(new.settings, key) != getattr(old.settings, key):
+                        raise RaildError(f"{old.path}: {key}: a change to this needs a restart")
+                self._configure(new)
+            except RaildError as error:
+                log.error("keeping the old configuration: %s", error)
+                self.site.reload_ok = False
+            else:
+                self._start_pollers(tasks)
+                self._describe_site()
+                self.site.reload_ok = True
+                self._wake.set()
+                log.info("reloaded %s, with %d targets", old.path, len(self._pollers))
+            systemd.notify("READY=1")
+
+    async def _watchdog(self) -> None:
+        while seconds := systemd.watchdog_seconds():
+            if not self.site.stale:
+                systemd.notify("WATCHDOG=1")
+            await asyncio.sleep(seconds / 3)
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by SIGTERM and SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def serve(config: Config) -> None:
+    stop = stop_signal()
+    with StateFile(config.state_dir) as state:
+        daemon = Daemon(config, state)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.request_reload)
+        async with daemon.running():
+            await stop.wait()

@@ -1,0 +1,160 @@
+"""Polls one target on its own schedule, so that a slow or dead one delays no other."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from typing import Self
+
+from raild.daemon.targets import Recipe
+from raild.engine.engine import Engine
+from raild.model.errors import RaildError, SourceError
+from raild.model.job import JobList
+from raild.model.observation import Observation
+from raild.sources.base import DeviceChanged
+
+log = logging.getLogger("raild")
+
+# Intervals to the next poll, by the number of failures in a row.
+BACK_OFF = (1, 1, 1, 2, 2, 3)
+# Intervals from a sign of change to the discoveries that follow it. LLDP takes up to 30 s to speak.
+FOLLOW_UPS = (3, 12)
+MAX_DISCOVERY_SECONDS = 300
+
+
+class Poller:
+    def __init__(
+        self,
+        recipe: Recipe,
+        engine: Engine,
+        on_change: Callable[[], None] = lambda: None,
+        patience: float = 15,
+    ) -> None:
+        self._source = recipe.make()
+        self.target = self._source.target
+        self._recipe = recipe
+        self._engine = engine
+        self._on_change = on_change
+        interval = recipe.interval
+        self._deadline = max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
+        self._patience = max(3 * interval, patience)
+        self._discovery: asyncio.Task[str | None] | None = None
+        self._discovered = False
+        self._discoveries_due: list[float] = []
+        self._failures = 0
+        self.error: str | None = "not polled yet"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._discovery:
+            self._discovery.cancel()
+            await asyncio.wait([self._discovery])
+        await self._source.close()
+
+    async def run(self, delay: float) -> None:
+        async with self:
+            await asyncio.sleep(delay)
+            due = time.monotonic()
+            while True:
+                await self.poll()
+                pause = self._recipe.interval * BACK_OFF[min(self._failures, len(BACK_OFF) - 1)]
+                # A poll that overran is followed by a rest, never by a rush to catch up.
+                due = max(due + pause, time.monotonic() + pause / 10)
+                await asyncio.sleep(due - time.monotonic())
+
+    async def poll(self) -> Observation | JobList | None:
+        started = time.monotonic()
+        try:
+            seen = await self._read()
+            reading = self._engine.ingest(seen, time.monotonic() - started)
+        except Exception as error:
+            message = self._describe(error)
+            now = time.monotonic()
+            self._engine.fail(self.target, now, message, now - started)
+            self._set_error(message)
+            return None
+        if self._failures > 1 or self._source.wants_discovery or (reading and reading.link_rose):
+            self._follow_up()
+        self._set_error(None)
+        if reading and (reading.link_fell or reading.link_rose):
+            self._on_change()
+        self._rediscover_if_due()
+        return seen
+
+    async def _read(self) -> Observation | JobList:
+        if self._discovered:
+            with contextlib.suppress(DeviceChanged):
+                return await self._sweep()
+            self._discovered = False
+        if self._discovery is None or (self._discovery.done() and not self._discovered):
+            self._discovery = asyncio.create_task(self._discover())
+        # A slow discovery goes on, but its target counts as tried.
+        done, _ = await asyncio.wait([self._discovery], timeout=self._patience)
+        if not done:
+            raise SourceError("it is slow to answer: discovery has not finished")
+        if problem := self._discovery.result():
+            raise SourceError(problem)
+        return await self._sweep()
+
+    async def _sweep(self) -> Observation | JobList:
+        try:
+            async with asyncio.timeout(self._deadline):
+                return await self._source.sweep()
+        except TimeoutError:
+            raise SourceError(f"no complete answer within {self._deadline:g} s") from None
+
+    async def _discover(self) -> str | None:
+        """Returns why it failed, if it did."""
+        limit = MAX_DISCOVERY_SECONDS if self.target.kind == "switch" else 4 * self._patience
+        try:
+            async with asyncio.timeout(limit):
+                inventory = await self._source.discover()
+        except TimeoutError:
+            problem = f"discovery did not finish within {limit:g} s"
+        except Exception as error:
+            problem = self._describe(error)
+        else:
+            if inventory:
+                self._engine.learn(inventory)
+            if not self._discovered:
+                self._follow_up()
+            self._discovered = True
+            return None
+        if self._discovered:
+            log.warning("%s (%s): keeping the last discovery: %s", self.target.name, self.target.source, problem)
+        return problem
+
+    def _follow_up(self) -> None:
+        """A link that flaps moves the last follow-up back, but cannot make discoveries more frequent."""
+        now = time.monotonic()
+        soon, late = (now + min(n * self._recipe.interval, self._recipe.discovery_interval) for n in FOLLOW_UPS)
+        self._discoveries_due = [min([soon, *self._discoveries_due]), late]
+
+    def _rediscover_if_due(self) -> None:
+        now = time.monotonic()
+        if self._discoveries_due[0] <= now and (self._discovery is None or self._discovery.done()):
+            self._discoveries_due = self._discoveries_due[1:] or [now + self._recipe.discovery_interval]
+            self._discovery = asyncio.create_task(self._discover())
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, RaildError):
+            return str(error)
+        # The text of an unforeseen error might hold a secret, so only its kind and place are told.
+        message = f"raild could not handle its answer ({type(error).__name__}); please report this"
+        if message != self.error:
+            log.error("%s: %s\n%s", self.target.name, message, "".join(traceback.format_tb(error.__traceback__)))
+        return message
+
+    def _set_error(self, error: str | None) -> None:
+        if error != self.error:
+            if error:
+                log.warning("%s (%s): %s", self.target.name, self.target.source, error)
+            elif self._failures:
+                log.info("%s (%s): answers again", self.target.name, self.target.source)
+            self._on_change()
+        self.error = error
+        self._failures = self._failures + 1 if error else 0

@@ -1,0 +1,132 @@
+"""The state file: one SQLite table of JSON records, with its format version in user_version."""
+
+import fcntl
+import logging
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from raild.engine.engine import Saved
+from raild.model.errors import RaildError
+from raild.model.finding import Finding
+from raild.model.inventory import NodeInventory, SwitchInventory
+from raild.model.job import Job
+from raild.topology.memory import Cable, Memory
+
+log = logging.getLogger("raild")
+
+FORMAT_VERSION = 1
+FILE_NAME = "raild.db"
+
+_KINDS: dict[str, TypeAdapter[Any]] = {
+    "switch": TypeAdapter(SwitchInventory),
+    "node": TypeAdapter(NodeInventory),
+    "order": TypeAdapter(tuple[str, ...]),
+    "cables": TypeAdapter(tuple[Cable, ...]),
+    "units": TypeAdapter(dict[str, str]),
+    "finding": TypeAdapter(Finding),
+    "jobs": TypeAdapter(tuple[Job, ...]),
+}
+
+_Records = dict[tuple[str, str], Any]
+
+
+class StateFile:
+    """Locked for as long as it is open: the daemon is its only writer."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / FILE_NAME
+        self._written: _Records = {}
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            self._lock = (directory / "lock").open("w")
+        except OSError as error:
+            raise RaildError(f"cannot write in {directory}: {error.strerror}; set state_dir") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self._lock.close()
+            raise RaildError(f"another raild is using {directory}; stop it, or set another state_dir") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def load(self) -> Saved:
+        if not self._path.exists():
+            return Saved()
+        try:
+            with closing(sqlite3.connect(self._path)) as database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise RaildError(
+                        f"{self._path} has format {version}, from a newer raild; this one reads up to "
+                        f"{FORMAT_VERSION}. Upgrade raild, or set another state_dir"
+                    )
+                rows = database.execute("SELECT kind, key, body FROM records").fetchall() if version else []
+            records = {(kind, key): _KINDS[kind].validate_json(body) for kind, key, body in rows}
+            saved = _from_records(records)
+        except (sqlite3.DatabaseError, ValueError, KeyError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_IOERR")):
+                raise RaildError(f"cannot read {self._path}: {error}; check its owner and its disk") from None
+            aside = self._path.with_name(f"{FILE_NAME}.damaged-{time.time_ns()}")
+            self._path.rename(aside)
+            log.error("%s is damaged; moved it to %s and starting with no memory of the fabric", self._path, aside)
+            return Saved()
+        self._written = records
+        return saved
+
+    def save(self, saved: Saved) -> None:
+        """Writes what has changed, in one transaction."""
+        records = _to_records(saved)
+        written = self._written if self._path.exists() else {}
+        changed = [key for key, value in records.items() if written.get(key) is not value and written.get(key) != value]
+        gone = written.keys() - records.keys()
+        if not changed and not gone:
+            return
+        try:
+            with closing(sqlite3.connect(self._path)) as database, database:
+                database.execute("BEGIN")
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS records (kind TEXT, key TEXT, body TEXT, PRIMARY KEY (kind, key))"
+                )
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                database.executemany("DELETE FROM records WHERE kind = ? AND key = ?", gone)
+                database.executemany(
+                    "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
+                    [(*key, _KINDS[key[0]].dump_json(records[key]).decode()) for key in changed],
+                )
+        except sqlite3.Error as error:
+            raise RaildError(f"cannot write {self._path}: {error}") from None
+        self._written = records
+
+
+def _to_records(saved: Saved) -> _Records:
+    memory = saved.memory
+    return {
+        **{("node" if isinstance(i, NodeInventory) else "switch", name): i for name, i in memory.inventories.items()},
+        ("order", ""): tuple(memory.inventories),
+        ("cables", ""): memory.cables,
+        ("units", ""): dict(memory.unit_names),
+        **{("finding", finding.id): finding for finding in saved.findings},
+        **{("jobs", name): jobs for name, jobs in saved.jobs.items()},
+    }
+
+
+def _from_records(records: _Records) -> Saved:
+    def of(*kinds: str) -> dict[str, Any]:
+        return {key: value for (kind, key), value in records.items() if kind in kinds}
+
+    inventories = of("switch", "node")
+    memory = Memory(
+        {name: inventories[name] for name in records.get(("order", ""), ())},
+        records.get(("cables", ""), ()),
+        records.get(("units", ""), {}),
+    )
+    return Saved(memory, tuple(of("finding").values()), of("jobs"))

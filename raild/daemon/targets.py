@@ -1,0 +1,47 @@
+"""The sources that a configuration asks for. A new source is registered here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from raild.daemon.config import Settings, fill
+from raild.sources.base import Source
+from raild.sources.jobs_file import JobsFileSource
+from raild.sources.node.source import NodeSource, Parts
+from raild.sources.slurm import slurm_source
+from raild.sources.snmp.source import snmp_source
+from raild.sources.ssh import SshSettings, SshShell
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Two are equal if they would make the same source, so that a reload leaves that source running."""
+
+    make: Callable[[], Source] = field(compare=False)
+    ingredients: tuple[object, ...]
+    interval: float
+    discovery_interval: float
+
+
+def recipes(settings: Settings) -> Iterator[Recipe]:
+    def recipe(make: Callable[..., Source], *arguments: object, interval: float | None = None) -> Recipe:
+        ingredients = (make, *arguments)
+        return Recipe(
+            partial(make, *arguments), ingredients, interval or settings.interval, settings.discovery_interval
+        )
+
+    for switches in settings.switches:
+        for name in switches.names:
+            yield recipe(snmp_source, name, fill(switches.address, name), switches.snmp, settings.interval)
+    for nodes in settings.nodes:
+        ssh = nodes.ssh or SshSettings()
+        for name in nodes.names:
+            yield recipe(_node_source, name, fill(nodes.address, name), ssh, fill(nodes.sysfs, name), nodes.collect)
+    if settings.jobs.slurm:
+        yield recipe(slurm_source, settings.jobs.slurm, interval=settings.jobs.slurm.interval)
+    if settings.jobs.file:
+        yield recipe(JobsFileSource, settings.jobs.file)
+
+
+def _node_source(name: str, address: str, ssh: SshSettings, sysfs: str, parts: Parts) -> Source:
+    return NodeSource(name, SshShell(address, ssh), sysfs, parts)

@@ -1,0 +1,143 @@
+"""How evenly links that should share a load do share it, and whether the unevenness hurts.
+
+Uneven is normal: 128 fairly hashed flows on 32 links average a ratio of 2.2. It is a fault only when it
+lasts and the busiest link is in trouble.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raild.counters.layout import Series
+from raild.counters.readings import Meter, Readings
+from raild.detect.verdict import Verdict, healthy, unknown
+from raild.formats.wording import gigabits
+from raild.model import signals
+from raild.model.fabric import Link
+from raild.model.signals import Signal
+
+NEAR_LINE_RATE = 0.9
+# Longer than the window of a rate, so that one burst cannot open a finding.
+FAULT_HOLD = 5.5
+CLEAR_HOLD = 2.5
+
+# For each sign of congestion, the rate per second above which it is more than noise, and its name.
+_DISTRESS: dict[Signal, tuple[float, str]] = {
+    signals.ECN_MARKED: (10, "ECN marks"),
+    signals.ECN_RECEIVED: (10, "ECN-marked packets"),
+    signals.CNP_SENT: (10, "CNPs sent"),
+    signals.CNP_HANDLED: (10, "CNPs obeyed"),
+    signals.RECEIVE_PAUSES: (10, "pauses received"),
+    signals.TRANSMIT_PAUSES: (10, "pauses sent"),
+    signals.QUEUE_DROPS: (1, "queue drops"),
+    signals.TRANSMIT_DISCARDS: (1, "discards"),
+}
+
+
+class Member(NamedTuple):
+    name: str
+    link: Link
+    # Where its bytes are read; None if nowhere.
+    meter: Meter | None
+    # Where its congestion would show.
+    signs: tuple[Meter, ...]
+
+
+class Load(NamedTuple):
+    member: Member
+    # Both in bytes a second; the speed may be unknown.
+    rate: float
+    speed: int | None
+
+    @property
+    def utilisation(self) -> float | None:
+        return self.rate / self.speed if self.speed else None
+
+
+@dataclass(frozen=True)
+class Balance:
+    # Of the links that are up. Empty if one of them cannot be measured.
+    loads: tuple[Load, ...]
+    down: tuple[Member, ...]
+    as_of: float
+    # Whether fewer than two links are left, so that there is nothing to share.
+    single: bool = False
+
+    def _weight(self, load: Load) -> int:
+        return (load.speed or 1) if all(other.speed for other in self.loads) else 1
+
+    @property
+    def busiest(self) -> Load:
+        return max(self.loads, key=lambda load: load.rate / self._weight(load))
+
+    @property
+    def ratio(self) -> float | None:
+        """The busiest link over the mean. Where speeds differ, a link's fair share follows its speed."""
+        if not self.loads:
+            return None
+        mean = sum(load.rate for load in self.loads) / sum(map(self._weight, self.loads))
+        return self.busiest.rate / self._weight(self.busiest) / mean if mean else 1.0
+
+    def evidence(self, limit: int = 8) -> list[str]:
+        total = sum(load.rate for load in self.loads)
+        shown = self.loads if len(self.loads) <= limit else sorted(self.loads, key=lambda load: -load.rate)[:limit]
+        shares = ", ".join(f"{load.member.name} {load.rate / total:.0%}" for load in shown)
+        lines = [f"ratio {self.ratio:.2f} at {gigabits(total)} over {len(self.loads)} links: {shares}"]
+        if self.down:
+            lines.append(f"down, and left out: {', '.join(member.name for member in self.down)}")
+        if self.slow:
+            lines.append(
+                "slower than the rest: " + ", ".join(f"{s.member.name} at {gigabits(s.speed or 0)}" for s in self.slow)
+            )
+        return lines
+
+    @property
+    def slow(self) -> list[Load]:
+        top = max(load.speed or 0 for load in self.loads)
+        return [load for load in self.loads if load.speed and load.speed < top]
+
+
+def measure(readings: Readings, members: Sequence[Member]) -> Balance:
+    down = tuple(member for member in members if readings.link_up(member.link) is False)
+    live = [member for member in members if member not in down]
+    devices = (end.device for member in members for end in (member.link.lower, member.link.upper) if end)
+    as_of = max((readings.fresh[name].time for name in devices if name in readings.fresh), default=0.0)
+    if len(live) < 2:
+        return Balance((), down, as_of, single=bool(as_of))
+    loads = []
+    for member in live:
+        rate = readings.rate(*member.meter) if member.meter else None
+        if rate is None:
+            return Balance((), down, as_of)
+        loads.append(Load(member, rate, readings.link_speed(member.link)))
+    meters: Iterable[Meter] = filter(None, (member.meter for member in live))
+    return Balance(tuple(loads), down, max(readings.fresh[meter.endpoint.device].time for meter in meters))
+
+
+def harm(id: str, readings: Readings, balance: Balance, uneven: float, busy: float) -> list[str] | Verdict:
+    """The evidence that the busiest link suffers, or else the verdict that there is no fault to be seen.
+
+    Signs of congestion count from a utilisation of `busy` up: bursts can fill a link whose mean is modest.
+    """
+    ratio = balance.ratio
+    if balance.single or (ratio is not None and ratio < uneven):
+        return healthy(id, balance.as_of, CLEAR_HOLD)
+    if ratio is None or (utilisation := balance.busiest.utilisation) is None:
+        return unknown(id)
+    hot = balance.busiest
+    signs = [
+        f"{rate:,.0f} {_DISTRESS[meter.signal][1]} a second"
+        for meter in hot.member.signs
+        if (rate := readings.rate(*meter)) and rate >= _DISTRESS[meter.signal][0]
+    ]
+    if utilisation >= NEAR_LINE_RATE or (signs and utilisation >= busy):
+        load = f"{hot.member.name} runs at {min(utilisation, 1):.0%} of {gigabits(hot.speed or 0)}"
+        return [f"{load}, with {', '.join(signs)}" if signs else load]
+    # Signs that opened the finding and can no longer be read have not gone away.
+    unread = any(
+        (reading := readings.last.get(meter.endpoint.device))
+        and Series(*meter) in reading.layout.index
+        and readings.rate(*meter) is None
+        for meter in hot.member.signs
+    )
+    return unknown(id) if unread and utilisation >= busy else healthy(id, balance.as_of, CLEAR_HOLD)

@@ -1,0 +1,93 @@
+"""ecmp_imbalance: a switch's hash sends far more than its share down one link of an equal-cost group.
+
+Only links to the same destinations are compared: a leaf's uplinks, and a spine's links toward one leaf or
+one pair of leaves. Comparing all of a spine's ports would flag every fabric that has one busy job.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.counters.readings import Meter
+from raild.detect.balance import FAULT_HOLD, Balance, Member, harm, measure
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault
+from raild.model import signals
+from raild.model.fabric import Link, Switch, Tier
+from raild.model.finding import Finding, Severity, Where, finding_id
+from raild.model.names import natural
+
+UNEVEN_RATIO = 1.25
+BUSY_UTILISATION = 0.2
+
+_SIGNS = (signals.ECN_MARKED, signals.RECEIVE_PAUSES, signals.QUEUE_DROPS, signals.TRANSMIT_DISCARDS)
+
+
+class Group(NamedTuple):
+    switch: Switch
+    # The far side: "spines", a leaf, or two leaves joined by "+".
+    name: str
+    leaves: tuple[Switch, ...]
+    balance: Balance
+
+
+def groups(snapshot: Snapshot) -> Iterator[Group]:
+    switches = snapshot.fabric.switches
+    for switch in switches.values():
+        if switch.tier is Tier.LEAF and len(switch.uplinks) > 1:
+            yield Group(switch, "spines", (switch,), _measure(snapshot, switch, list(switch.uplinks)))
+        elif switch.tier is Tier.SPINE:
+            toward: defaultdict[str, list[Link]] = defaultdict(list)
+            for link in switch.downlinks:
+                leaf = switches[link.lower.device]
+                toward[min(leaf.name, leaf.partner or leaf.name)].append(link)
+            for links in (links for links in toward.values() if len(links) > 1):
+                names = sorted({link.lower.device for link in links}, key=natural)
+                leaves = tuple(switches[name] for name in names)
+                yield Group(switch, "+".join(names), leaves, _measure(snapshot, switch, links))
+
+
+def _measure(snapshot: Snapshot, switch: Switch, links: list[Link]) -> Balance:
+    members = []
+    for link in links:
+        near, far = (link.lower, link.upper) if link.lower.device == switch.name else (link.upper, link.lower)
+        assert near
+        meter = snapshot.readings.meter(near, far, signals.TRANSMIT_BYTES)
+        members.append(Member(near.name, link, meter, tuple(Meter(near, sign) for sign in _SIGNS)))
+    return measure(snapshot.readings, members)
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    for group in groups(snapshot):
+        id = finding_id("ecmp_imbalance", group.switch.name, group.name)
+        suffering = harm(id, snapshot.readings, group.balance, UNEVEN_RATIO, BUSY_UTILISATION)
+        if isinstance(suffering, Verdict):
+            yield suffering
+        else:
+            yield fault(_finding(snapshot, id, group, suffering), group.balance.as_of, FAULT_HOLD)
+
+
+def _finding(snapshot: Snapshot, id: str, group: Group, suffering: list[str]) -> Finding:
+    switch, balance, leaf = group.switch, group.balance, group.leaves[0]
+    links = "its uplinks" if switch.tier is Tier.LEAF else f"its links toward {group.name}"
+    if balance.busiest in balance.slow:
+        action = (
+            f"{balance.busiest.member.name} is slower than its group but is not given less. "
+            "Repair its cable or speed setting, shut it, or weight ECMP by bandwidth."
+        )
+    else:
+        action = (
+            f"Check that {switch.name} hashes on UDP ports and routes over every link of the group. If so there are "
+            "too few flows: raise NCCL_IB_QPS_PER_CONNECTION, or turn on adaptive routing or dynamic load balancing."
+        )
+    return Finding(
+        id,
+        "ecmp_imbalance",
+        Severity.WARNING,
+        f"{switch.name} spreads traffic unevenly over {links}, and the busiest is congested",
+        # Without the port: which link is the busiest changes, and that must not look like a new alert.
+        Where(switch=switch.name, rail=leaf.rail, unit=leaf.unit),
+        (*balance.evidence(), *suffering),
+        action,
+        snapshot.placement.impact(snapshot.fabric.nic_of(link) for x in group.leaves for link in x.downlinks),
+    )

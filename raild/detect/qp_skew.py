@@ -1,0 +1,138 @@
+"""qp_skew: the queue pairs of a dual-port NIC crowd onto one port, which fills while the other has room.
+
+The sender picks the outgoing port and the network picks the incoming one, so the two directions are judged
+apart. Bytes on the wires are the measure: a bond reports one member's rate, and hides where its queue pairs are.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.counters.readings import Meter, Readings
+from raild.detect.balance import CLEAR_HOLD, FAULT_HOLD, Balance, Member, harm, measure
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy
+from raild.formats.wording import count
+from raild.model import signals
+from raild.model.fabric import Nic
+from raild.model.finding import Finding, Severity, Where, finding_id
+from raild.model.signals import Signal
+
+# Three queue pairs against five is 1.25.
+UNEVEN_RATIO = 1.15
+# High, because congestion anywhere on the path draws CNPs, and most NICs are a little uneven.
+BUSY_UTILISATION = 0.6
+
+
+class Direction(NamedTuple):
+    name: str
+    bytes: Signal
+    # Where congestion in this direction shows: on the hca, on its wire, on the switch port.
+    hca_signs: tuple[Signal, ...]
+    wire_signs: tuple[Signal, ...]
+    switch_signs: tuple[Signal, ...]
+
+
+TRANSMIT = Direction("transmit", signals.TRANSMIT_BYTES, (signals.CNP_HANDLED,), (signals.RECEIVE_PAUSES,), ())
+RECEIVE = Direction(
+    "receive",
+    signals.RECEIVE_BYTES,
+    (signals.CNP_SENT, signals.ECN_RECEIVED),
+    (signals.TRANSMIT_PAUSES,),
+    (signals.ECN_MARKED, signals.QUEUE_DROPS),
+)
+
+
+class Split(NamedTuple):
+    # One bond, or the two functions of a card.
+    nics: tuple[Nic, ...]
+    direction: Direction
+    balance: Balance
+
+
+def splits(snapshot: Snapshot) -> Iterator[Split]:
+    cards: defaultdict[tuple[str, str, int | None], list[Nic]] = defaultdict(list)
+    for nic in snapshot.fabric.compute_nics:
+        cards[nic.node, nic.card, nic.rail].append(nic)
+    for nics in cards.values():
+        if sum(len(nic.links) for nic in nics) > 1:
+            for direction in (TRANSMIT, RECEIVE):
+                members = _members(snapshot.readings, nics, direction)
+                yield Split(tuple(nics), direction, measure(snapshot.readings, members))
+
+
+def _members(readings: Readings, nics: list[Nic], direction: Direction) -> list[Member]:
+    members = []
+    for nic in nics:
+        for link in nic.links:
+            meter = readings.meter(link.lower, None, direction.bytes)
+            if len(nic.links) == 1:
+                meter = meter or readings.meter(nic.endpoint, None, direction.bytes)
+            signs = [Meter(nic.endpoint, sign) for sign in direction.hca_signs]
+            signs += [Meter(link.lower, sign) for sign in direction.wire_signs]
+            signs += [Meter(link.upper, sign) for sign in direction.switch_signs if link.upper]
+            name = nic.hca if len(nic.links) == 1 else link.lower.nic_port
+            members.append(Member(name, link, meter or readings.meter(None, link.upper, direction.bytes), tuple(signs)))
+    return members
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    for split in splits(snapshot):
+        first = split.nics[0]
+        id = finding_id("qp_skew", first.node, first.card, str(first.rail), split.direction.name)
+        suffering = harm(id, snapshot.readings, split.balance, UNEVEN_RATIO, BUSY_UTILISATION)
+        if first.bond_mode == "active-backup":
+            # One idle port is what this mode is for.
+            yield healthy(id, snapshot.now, CLEAR_HOLD)
+        elif isinstance(suffering, Verdict):
+            yield suffering
+        else:
+            yield fault(_finding(snapshot, id, split, suffering), split.balance.as_of, FAULT_HOLD)
+
+
+def _finding(snapshot: Snapshot, id: str, split: Split, suffering: list[str]) -> Finding:
+    first, balance = split.nics[0], split.balance
+    active = [snapshot.readings.value(n.endpoint, signals.QUEUE_PAIRS, signals.READY_TO_SEND) for n in split.nics]
+    evidence = [*balance.evidence(), *suffering]
+    evidence += [
+        f"{n.hca} has {count(qps, 'active queue pair')}"
+        for n, qps in zip(split.nics, active, strict=True)
+        if qps is not None
+    ]
+    card = f"{first.node} {'+'.join(nic.hca for nic in split.nics)}"
+    verb = "sends" if split.direction is TRANSMIT else "receives"
+    severity, summary = (
+        Severity.WARNING,
+        f"{card} {verb} unevenly on its two ports, and the busier is congested",
+    )
+    if None not in active and sum(filter(None, active)) == 1:
+        severity, summary = Severity.INFO, f"{card} {verb} on one port because it has a single queue pair"
+        action = "The hash is not at fault: a queue pair takes one port. Set NCCL_IB_QPS_PER_CONNECTION to 2 or more."
+    elif balance.busiest in balance.slow:
+        action = f"{balance.busiest.member.name} is slower than the other port. Repair its cable or speed setting."
+    elif split.direction is RECEIVE and first.bond_mode:
+        action = (
+            "The network picks the arrival port. Check that the switches hash on UDP ports toward this NIC, "
+            "and raise NCCL_IB_QPS_PER_CONNECTION on the senders."
+        )
+    elif first.bond_mode:
+        action = (
+            "Raise NCCL_IB_QPS_PER_CONNECTION, and check that the bond's xmit_hash_policy is layer3+4; "
+            "or set the card's lag_port_select_mode to queue_affinity, which deals queue pairs out in turn."
+        )
+    else:
+        action = (
+            "Check that NCCL_IB_HCA names both devices and that NCCL_IB_MERGE_NICS is not 0, on this node "
+            "and its peers, and that NCCL_IB_QPS_PER_CONNECTION is even."
+        )
+    where = Where(node=first.node, hca=first.hca, rail=first.rail, unit=snapshot.fabric.nodes[first.node].unit)
+    return Finding(
+        id,
+        "qp_skew",
+        severity,
+        summary,
+        where,
+        tuple(evidence),
+        action,
+        snapshot.placement.impact(split.nics),
+    )

@@ -1,0 +1,116 @@
+"""target_unreachable and monitor_blind: raild cannot see, which is not to say that anything is broken.
+
+When nearly everything falls silent at once the likely cause is raild's own host or network, so that is one
+finding and not one for each target.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.formats.wording import count, hosts
+from raild.model import signals
+from raild.model.finding import Finding, Severity, Where, finding_id
+from raild.model.observation import Target
+
+NEARLY_ALL = 0.9
+# From this many switches or nodes up, losing nearly all of them is one finding.
+MANY = 5
+# Blindness is quicker than the findings that it explains, and a dead leaf is quicker still.
+BLIND_HOLD = 1.5
+UNREACHABLE_HOLD = 2.5
+
+_PLURALS = {"switch": "switches", "node": "nodes"}
+
+
+def unreachable_id(target: Target) -> str:
+    return finding_id("target_unreachable", target.name, target.source)
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    by_kind: defaultdict[str, list[Target]] = defaultdict(list)
+    for target in snapshot.targets:
+        by_kind[target.kind].append(target)
+        yield _one(snapshot, target)
+    groups = [by_kind[kind] for kind in _PLURALS if by_kind[kind]]
+    group_ids = tuple(finding_id("target_unreachable", group[0].kind) for group in groups)
+    for group, id in zip(groups, group_ids, strict=True):
+        if len(group) >= MANY:
+            finding = _lost(snapshot, id, "target_unreachable", Severity.WARNING, group)
+            yield _many(snapshot, [group], finding, UNREACHABLE_HOLD, tuple(map(unreachable_id, group)))
+    devices = [target for group in groups for target in group]
+    if len(devices) > 1:
+        finding = _lost(snapshot, finding_id("monitor_blind"), "monitor_blind", Severity.CRITICAL, devices)
+        yield _many(snapshot, groups, finding, BLIND_HOLD, group_ids + tuple(map(unreachable_id, snapshot.targets)))
+
+
+def _many(
+    snapshot: Snapshot, groups: list[list[Target]], finding: Finding, hold: float, explains: tuple[str, ...]
+) -> Verdict:
+    """Each kind of device must be lost: a unit that reboots takes most targets with it, but no switch."""
+    statuses = [[snapshot.targets[target] for target in group] for group in groups]
+    everyone = [status for group in statuses for status in group]
+    if all(sum(bool(s.error) for s in group) >= NEARLY_ALL * len(group) for group in statuses):
+        return fault(finding, max(s.last_attempt or 0 for s in everyone if s.error), hold, explains)
+    if any(sum(s.up for s in group) > (1 - NEARLY_ALL) * len(group) for group in statuses):
+        return healthy(finding.id, max(s.last_attempt or 0 for s in everyone if s.up))
+    return unknown(finding.id, explains)
+
+
+def _lost(snapshot: Snapshot, id: str, kind: str, severity: Severity, targets: list[Target]) -> Finding:
+    silent = [target for target in targets if snapshot.targets[target].error]
+    examples = {target.source: target for target in reversed(silent)}
+    kinds = Counter(target.kind for target in targets)
+    what = " and ".join(count(number, name, _PLURALS[name]) for name, number in kinds.items())
+    blind = severity is Severity.CRITICAL
+    return Finding(
+        id,
+        kind,
+        severity,
+        f"raild {'is blind: it ' if blind else ''}has lost all or nearly all of its {what}",
+        Where(),
+        (
+            f"{len(silent)} of {len(targets)} do not answer: {hosts(target.name for target in silent)}",
+            *(f"{target.name}: {snapshot.targets[target].error}" for target in examples.values()),
+        ),
+        "Check the management network, DNS and credentials of raild's host with `raild check --connect`. "
+        + ("Until then, no news is not good news." if blind else "If they are being rebooted, wait."),
+    )
+
+
+def _one(snapshot: Snapshot, target: Target) -> Verdict:
+    id, status = unreachable_id(target), snapshot.targets[target]
+    if status.last_attempt is None:
+        return unknown(id)
+    if status.error is None:
+        return healthy(id, status.last_attempt)
+    if target.kind == "jobs":
+        where, seen = Where(), "findings name the jobs of its last good listing, which may have ended"
+        summary = f"raild cannot read the running jobs from {target.name}"
+        action = "Fix the cause above; `raild check --connect` tries again at once."
+    else:
+        where, up, down = _links(snapshot, target)
+        summary = f"{target.name} does not answer {target.source.upper()}"
+        seen = f"its neighbours see {count(up, 'link')} to it up and {down} down"
+        if up:
+            summary += ", but its links are up: only management is lost"
+            action = f"Jobs are not affected. Check the management port, agent and credentials of {target.name}."
+        else:
+            seen = seen if down else "no neighbour that raild reads has a link to it"
+            action = f"It may be off or rebooting. Check the power and management port of {target.name}."
+    finding = Finding(id, "target_unreachable", Severity.WARNING, summary, where, (status.error, seen), action)
+    return fault(finding, status.last_attempt, UNREACHABLE_HOLD)
+
+
+def _links(snapshot: Snapshot, target: Target) -> tuple[Where, int, int]:
+    """Where a device is, and how many of its links its neighbours see up and down."""
+    if switch := snapshot.fabric.switches.get(target.name):
+        where = Where(switch=switch.name, rail=switch.rail, unit=switch.unit)
+        ends = [link.lower for link in switch.downlinks] + [link.upper for link in switch.uplinks]
+    else:
+        node = snapshot.fabric.nodes[target.name]
+        where = Where(node=node.name, unit=node.unit)
+        ends = [link.upper for nic in node.nics for link in nic.links]
+    states = [snapshot.readings.value(end, signals.UP) for end in ends]
+    return where, states.count(1), states.count(0)

@@ -1,0 +1,22 @@
+"""Everything that is known at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from raild.counters.readings import Readings
+from raild.model.fabric import Fabric
+from raild.model.observation import Target, TargetStatus
+from raild.topology.ranks import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    # On the monotonic clock.
+    now: float
+    interval: float
+    fabric: Fabric
+    placement: Placement
+    readings: Readings
+    targets: Mapping[Target, TargetStatus]
+    # Of the findings that were open before this moment.
+    open_ids: frozenset[str]

@@ -1,0 +1,51 @@
+"""A detector's answer about one subject: fault, healthy or unknown.
+
+A detector answers for every subject that exists, every time. Only "healthy" resolves a finding, so going
+blind never does; a finding that gets no answer at all is about hardware that is no longer there.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from raild.model.finding import Finding
+
+
+class State(Enum):
+    FAULT = auto()
+    HEALTHY = auto()
+    UNKNOWN = auto()
+    # Another finding is its cause, and speaks for it.
+    FOLDED = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str
+    state: State
+    # When the evidence was read. Holds are measured on this, so old samples cannot run one out.
+    as_of: float = 0.0
+    # For how many intervals this answer must last before it opens or resolves the finding.
+    hold: float = 0.0
+    finding: Finding | None = None
+    # Ids of the findings that this fault would be the cause of.
+    explains: tuple[str, ...] = ()
+
+
+def fault(finding: Finding, as_of: float, hold: float = 0.0, explains: tuple[str, ...] = ()) -> Verdict:
+    return Verdict(finding.id, State.FAULT, as_of, hold, finding, explains)
+
+
+def healthy(id: str, as_of: float, hold: float = 0.0) -> Verdict:
+    return Verdict(id, State.HEALTHY, as_of, hold)
+
+
+def unknown(id: str, explains: tuple[str, ...] = ()) -> Verdict:
+    return Verdict(id, State.UNKNOWN, explains=explains)
+
+
+def fold(verdicts: list[Verdict], open_ids: Container[str]) -> list[Verdict]:
+    """One cause, one finding."""
+    causes = (v for v in verdicts if v.state is State.FAULT or v.id in open_ids)
+    explained = {id for cause in causes for id in cause.explains}
+    return [Verdict(v.id, State.FOLDED) if v.id in explained else v for v in verdicts]

@@ -1,0 +1,1 @@
+"""Observations in, reports out. Synchronous; reads no clock, disk or socket."""

@@ -1,0 +1,33 @@
+"""The outcome of one evaluation: all that /metrics, the API and the page show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from raild.counters.rollup import Sums
+from raild.detect.snapshot import Snapshot
+from raild.model.finding import Finding
+from raild.model.observation import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    snapshot: Snapshot
+    # Add to a time on the monotonic clock to get Unix seconds.
+    unix_offset: float
+    # Every target has been tried.
+    ready: bool
+    findings: tuple[Finding, ...]
+    # By leaf; a leaf that cannot be judged is absent.
+    leaf_up: Mapping[str, bool]
+    sums: Sums
+    # What each target could not give, and what each part of its poll cost it.
+    gaps: Mapping[Target, tuple[str, ...]]
+    part_seconds: Mapping[Target, Mapping[str, float]]
+
+    @property
+    def unix_time(self) -> float:
+        return self.snapshot.now + self.unix_offset
+
+    @property
+    def jobs_stale(self) -> bool:
+        return any(target.kind == "jobs" and not status.up for target, status in self.snapshot.targets.items())

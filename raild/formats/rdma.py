@@ -1,0 +1,24 @@
+"""Queue pairs in the output of `rdma -j res show qp`."""
+
+import json
+from collections import Counter
+
+from raild.model.errors import FormatError
+
+# Every port has these for management datagrams, whether or not a job is running.
+_MANAGEMENT_TYPES = ("GSI", "SMI")
+_STATES = ("reset", "init", "rtr", "rts", "sqd", "sqe", "err")
+
+
+def count_queue_pairs(text: str) -> Counter[tuple[str, str]]:
+    """By device and lower-case state."""
+    try:
+        # Some iproute2 releases print one list for each device inside the outer list, and [{}] for none.
+        entries = [qp for item in json.loads(text) for qp in (item if isinstance(item, list) else [item]) if qp]
+        return Counter(
+            (str(qp["ifname"]), state if (state := qp["state"].lower()) in _STATES else "unknown")
+            for qp in entries
+            if qp["type"] not in _MANAGEMENT_TYPES
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise FormatError("rdma did not print a JSON list of queue pairs; update iproute2") from None

@@ -1,0 +1,133 @@
+"""Slurm's job listings: the text of squeue and scontrol, and the JSON of slurmrestd."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from raild.formats import hostlist
+from raild.model.errors import FormatError
+from raild.model.job import Allocation, Job
+from raild.model.names import printable
+
+_GPU_GRES = re.compile(
+    r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(]+)??(?::(\d{1,4}))?(?:\((?:IDX:([^)]*)|CNT:(\d{1,4}))\))?(?=,|$)"
+)
+_HEAD = re.compile(r"JobId=(\d+)((?: \w+=\S*)*?) JobName=(.*?)\s+UserId=(\S*?)\(\d+\) GroupId=", re.DOTALL)
+_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)")
+
+
+class QueueRow(NamedTuple):
+    job_id: str
+    nodes: tuple[str, ...]
+    started: float | None
+
+
+def parse_squeue(text: str, columns: Sequence[str]) -> tuple[QueueRow, ...]:
+    """The running jobs in the output of `squeue -h -o`, given its fields, which '|' separates."""
+    rows = []
+    for line in filter(str.strip, text.splitlines()):
+        cells = line.strip().split("|")
+        if len(cells) != len(columns):
+            raise FormatError(f"squeue printed a line that is not a job: {printable(line[:80])!r}")
+        row = dict(zip(columns, cells, strict=True))
+        if row["%T"] == "RUNNING":
+            rows.append(QueueRow(printable(row["%i"]), _nodes(row["%N"]), _time(row["%S"])))
+    return tuple(rows)
+
+
+def parse_scontrol(text: str) -> tuple[Job, ...]:
+    """The running jobs in the output of `scontrol -d show job`."""
+    jobs = []
+    for block in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE):
+        # Names, comments and paths are the user's text and can look like anything, a whole record included.
+        head = _HEAD.match(block)
+        if not head:
+            continue
+        body = block[head.end() :]
+        fields = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", head[2] + " " + body)))
+        if fields.get("JobState") != "RUNNING":
+            continue
+        try:
+            details = _DETAIL.findall(body.partition("MinCPUsNode=")[0])
+            gpus = {node: _gpus(gres) for nodes, gres in details for node in _nodes(nodes)}
+            allocations = tuple(Allocation(n, gpus.get(n, ())) for n in _nodes(fields.get("NodeList", "")))
+        except FormatError:
+            continue
+        array = (fields.get("ArrayJobId"), fields.get("ArrayTaskId"))
+        job_id, alias = _ids(head[1], array, (fields.get("HetJobId"), fields.get("HetJobOffset")))
+        started = _time(fields.get("StartTime", ""))
+        jobs.append(Job(job_id, allocations, printable(head[3]), printable(head[4]), started, alias))
+    return tuple(jobs)
+
+
+def parse_json(text: str) -> tuple[Job, ...]:
+    """The running jobs in a reply of slurmrestd, for any schema from v0.0.37 to v0.0.44."""
+    try:
+        reply = json.loads(text)
+        for error in reply.get("errors") or ():
+            reason = error.get("description") or error.get("error")
+            raise FormatError(f"slurmrestd reports: {printable(str(reason))[:200]}")
+        return tuple(_json_job(job) for job in reply["jobs"] if "RUNNING" in _states(job))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise FormatError("the reply is not a slurmrestd job list; check the URL and api_version") from None
+
+
+def _states(job: dict[str, Any]) -> list[str]:
+    state = job["job_state"]
+    return state if isinstance(state, list) else [state]
+
+
+def _json_job(job: dict[str, Any]) -> Job:
+    def number(key: str) -> str | None:
+        value = job.get(key)
+        if isinstance(value, dict):
+            value = value["number"] if value["set"] else None
+        return None if value is None else str(int(value))
+
+    nodes = _nodes(job["nodes"])
+    gres = job.get("gres_detail") or [""] * len(nodes)
+    if len(gres) != len(nodes):
+        # One entry is missing and nothing says whose. Where all are alike it does not matter.
+        gres = [gres[0] if len(set(gres)) == 1 else "gpu"] * len(nodes)
+    array = (number("array_job_id"), number("array_task_id"))
+    job_id, alias = _ids(str(int(job["job_id"])), array, (number("het_job_id"), number("het_job_offset")))
+    return Job(
+        job_id,
+        tuple(Allocation(node, _gpus(text)) for node, text in zip(nodes, gres, strict=True)),
+        printable(job.get("name") or ""),
+        printable(job.get("user_name") or ""),
+        _time(number("start_time") or ""),
+        alias,
+    )
+
+
+def _ids(number: str, array: Sequence[str | None], heterogeneous: Sequence[str | None]) -> tuple[str, str]:
+    """The id that squeue shows, and the plain number where that differs."""
+    for (parent, index), sign in ((array, "_"), (heterogeneous, "+")):
+        if parent and parent != "0" and index and (parent + index).isdigit():
+            return f"{parent}{sign}{index}", number
+    return number, ""
+
+
+def _nodes(text: str) -> tuple[str, ...]:
+    return tuple(hostlist.expand(printable(text)))
+
+
+def _gpus(gres: str) -> tuple[int, ...] | None:
+    """The indices in 'gpu:h100:2(IDX:0-1),gpu:h200:4(IDX:2-5)'; None for GPUs that Slurm does not number."""
+    found: set[int] = set()
+    for count, listed, counted in _GPU_GRES.findall(gres):
+        if listed and listed != "N/A":
+            found.update(hostlist.indices(listed))
+        elif "0" not in (count, counted):
+            return None
+    return tuple(sorted(found))
+
+
+def _time(text: str) -> float | None:
+    try:
+        return float(text) if text.isdigit() else datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return None

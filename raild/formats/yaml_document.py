@@ -1,0 +1,147 @@
+"""YAML checked against a pydantic model, with errors that give the line, the key and the fix.
+
+No message quotes a value or a line of the file: either might be a secret.
+"""
+
+import difflib
+import re
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from raild.formats import hostlist
+from raild.formats.text import decode
+from raild.model.errors import FormatError
+
+_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+_MESSAGES = {
+    "missing": "is missing; add it",
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "tuple_type": "should be a list; start each item with '- '",
+    "string_type": "should be text; put it in quotes",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the model to type, so that 0123, 1e5 and 'no' stay as they were written."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise FormatError(f"line {key.start_mark.line + 1}: {key.value} is given twice; keep one")
+                seen.add(key.value)
+        return node
+
+
+class Section(BaseModel):
+    """A mapping in a YAML file. Unknown keys are errors."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = cls.known_keys()
+        for key, value in data.items():
+            if key in known:
+                continue
+            if close := difflib.get_close_matches(str(key).lower(), known, 1):
+                raise refusal(f"unknown key; did you mean {close[0]}?", key)
+            if value is None:
+                # In {password: a,b} the tail of the secret reads as a key.
+                raise refusal("has an unknown key with no value; put values that contain a comma in quotes")
+            raise refusal(f"unknown key; the keys here are {', '.join(known)}", key)
+        return {key: value for key, value in data.items() if value is not None} | {
+            key: {} for key, value in data.items() if value is None and cls._is_section(key)
+        }
+
+    @classmethod
+    def _is_section(cls, key: str) -> bool:
+        """A bare 'slurm:' asks for the defaults, as 'slurm: {}' does."""
+        kind = cls.model_fields[key].annotation if key in cls.model_fields else None
+        return any(isinstance(k, type) and issubclass(k, Section) for k in getattr(kind, "__args__", (kind,)))
+
+
+def refusal(message: str, key: object = "") -> PydanticCustomError:
+    """An error for a validator to raise, about its own value or about one key below it."""
+    return PydanticCustomError("refused", "{message}", {"message": message, "key": str(key)})
+
+
+def _expand_names(value: Any) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise refusal("should be a host list such as gpu[01-04], or a list of them")
+    try:
+        names = [name for item in items for name in hostlist.expand(item)]
+    except FormatError as error:
+        raise refusal(str(error)) from None
+    if not names:
+        raise refusal("names no host; give a host list such as gpu[01-04]")
+    if len(set(names)) < len(names):
+        raise refusal(f"lists {next(n for n in names if names.count(n) > 1)} twice; keep one")
+    return names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_expand_names)]
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def parse(data: bytes, model: type[_Model], *, context: object = None, list_key: str = "") -> _Model:
+    """Read a document. With `list_key`, a document that is a bare list is taken as that key's value."""
+    text = decode(data)
+    try:
+        root = yaml.compose(text, _Loader)
+        content = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise FormatError(_syntax_message(error, text)) from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise FormatError("this is not readable YAML; check for control characters and tags") from None
+    bare = bool(list_key) and isinstance(content, list)
+    try:
+        return model.model_validate({list_key: content} if bare else content or {}, context=context)
+    except ValidationError as error:
+        raise FormatError(_model_message(error.errors()[0], root, skip=bare)) from None
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, text: str) -> str:
+    line = error.problem_mark.line if error.problem_mark else 0
+    if "\t" in text.split("\n")[line]:
+        return f"line {line + 1}: not valid YAML; use spaces in place of tabs"
+    problem = re.sub(r"""(,? but (got|found))? ?['"].{3,}""", "", error.problem or "").removesuffix("expected")
+    return (
+        f"line {line + 1}: not valid YAML{f' ({problem})' if problem else ''}; "
+        "check the indentation, and put values that contain [ ] { } , : * or # in quotes"
+    )
+
+
+def _model_message(error: ErrorDetails, node: yaml.Node | None, *, skip: bool) -> str:
+    path = [*error["loc"][skip:], *filter(None, [error.get("ctx", {}).get("key")])]
+    line = node.start_mark.line if node else 0
+    for step in path:
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+            line = node.start_mark.line if node else line
+        elif isinstance(node, yaml.MappingNode):
+            key, node = next(((k, v) for k, v in node.value if k.value == step), (node, None))
+            line = key.start_mark.line
+    name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+    message = _MESSAGES.get(error["type"], error["msg"].replace("Input should", "should"))
+    return f"line {line + 1}: {name or 'the file'}: {message}"

@@ -1,0 +1,127 @@
+"""The map: nodes, their NICs, the switches and the links between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from raild.model.inventory import Role
+from raild.model.observation import Endpoint, nic
+
+
+class Basis(StrEnum):
+    """How raild came by a fact."""
+
+    OBSERVED = "observed"
+    DECLARED = "declared"
+    ASSUMED = "assumed"
+
+
+class Tier(StrEnum):
+    LEAF = "leaf"
+    SPINE = "spine"
+    CORE = "core"
+    # Not on the compute fabric, or not known to be.
+    OTHER = "other"
+
+
+class Layout(StrEnum):
+    RAIL = "rail"
+    RAIL_ONLY = "rail_only"
+    TOP_OF_RACK = "top_of_rack"
+    DUAL_LEAF = "dual_leaf"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Link:
+    """One cable that is expected to be up, from the end nearer the GPUs to the end farther from them."""
+
+    lower: Endpoint
+    # None for a NIC port whose switch is unknown. A cabling table may leave the port's name empty.
+    upper: Endpoint | None
+    basis: Basis = Basis.OBSERVED
+
+    @property
+    def switch(self) -> str | None:
+        return self.upper.device if self.upper else None
+
+    @property
+    def port(self) -> str | None:
+        return (self.upper.name or None) if self.upper else None
+
+
+@dataclass(frozen=True)
+class Nic:
+    node: str
+    hca: str
+    role: Role
+    role_basis: Basis
+    # The PCI address of the card's first function, which the two hcas of a dual-port card share.
+    card: str
+    links: tuple[Link, ...] = ()
+    gpus: tuple[int, ...] = ()
+    rail: int | None = None
+    rail_basis: Basis | None = None
+    bond_mode: str = ""
+    guid: str = ""
+    addresses: tuple[str, ...] = ()
+    gids: tuple[str, ...] = ()
+
+    @cached_property
+    def endpoint(self) -> Endpoint:
+        return nic(self.node, self.hca)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    nics: tuple[Nic, ...]
+    gpu_count: int
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class Switch:
+    name: str
+    tier: Tier
+    rail: int | None = None
+    unit: str | None = None
+    # To compute NICs on a leaf; to the tier below on other switches.
+    downlinks: tuple[Link, ...] = ()
+    uplinks: tuple[Link, ...] = ()
+    # The leaf that takes the other port of this leaf's dual-port NICs.
+    partner: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fabric:
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    switches: Mapping[str, Switch] = field(default_factory=dict)
+    layout: Layout = Layout.UNKNOWN
+
+    @cached_property
+    def nics(self) -> Mapping[tuple[str, str], Nic]:
+        """By node and hca."""
+        return {(n.node, n.hca): n for node in self.nodes.values() for n in node.nics}
+
+    @cached_property
+    def compute_nics(self) -> tuple[Nic, ...]:
+        return tuple(n for n in self.nics.values() if n.role is Role.COMPUTE)
+
+    @cached_property
+    def leaves(self) -> tuple[Switch, ...]:
+        return tuple(switch for switch in self.switches.values() if switch.tier is Tier.LEAF)
+
+    @cached_property
+    def rails(self) -> Mapping[tuple[int, str | None], tuple[Nic, ...]]:
+        """The NICs of each rail in each unit."""
+        rails: dict[tuple[int, str | None], list[Nic]] = {}
+        for n in self.compute_nics:
+            if n.rail is not None:
+                rails.setdefault((n.rail, self.nodes[n.node].unit), []).append(n)
+        return {key: tuple(nics) for key, nics in rails.items()}
+
+    def nic_of(self, link: Link) -> Nic:
+        """The NIC at the lower end of a leaf's downlink."""
+        return self.nics[link.lower.device, link.lower.name]

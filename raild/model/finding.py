@@ -1,0 +1,62 @@
+"""A fault, as the operator is told of it."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    """Worst first."""
+
+    CRITICAL = "critical"
+    WARNING = "warning"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Where:
+    node: str | None = None
+    hca: str | None = None
+    switch: str | None = None
+    port: str | None = None
+    rail: int | None = None
+    unit: str | None = None
+    job_id: str | None = None
+
+    def known(self) -> dict[str, str | int]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class JobImpact:
+    job_id: str
+    ranks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Impact:
+    nodes: tuple[str, ...] = ()
+    jobs: tuple[JobImpact, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    kind: str
+    severity: Severity
+    # Free of measurements, so that it stays the same while the fault does.
+    summary: str
+    where: Where
+    evidence: tuple[str, ...]
+    action: str
+    impact: Impact = Impact()
+    # Unix seconds.
+    since: float = 0.0
+    # Open only because nothing has shown it to be over: raild cannot see the fault at present.
+    held: bool = False
+
+
+def finding_id(kind: str, *subject: str) -> str:
+    """From the kind, the hardware and a discriminator alone: the same after a restart and on another host."""
+    digest = hashlib.sha256("\0".join(subject).encode()).hexdigest()
+    return f"{kind}-{digest[:12]}"

@@ -1,0 +1,117 @@
+"""What discovery learns from one device, and what the configuration declares. Stored in the state file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+
+
+class Role(StrEnum):
+    COMPUTE = "compute"
+    STORAGE = "storage"
+    MANAGEMENT = "management"
+
+
+class Distance(IntEnum):
+    """From a GPU to a NIC, in nvidia-smi's terms. Anything below PHB shares a PCI switch with the GPU."""
+
+    PIX = 10
+    PXB = 20
+    PHB = 30
+    NODE = 40
+    SYS = 50
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    """The far end of a cable as it announces itself by LLDP."""
+
+    chassis_id: str = ""
+    system_name: str = ""
+    port_id: str = ""
+    port_description: str = ""
+
+
+@dataclass(frozen=True)
+class SwitchPort:
+    name: str
+    # Other ids under which its neighbours may know it.
+    aliases: tuple[str, ...] = ()
+    neighbors: tuple[Neighbor, ...] = ()
+    management: bool = False
+
+
+@dataclass(frozen=True)
+class SwitchInventory:
+    name: str
+    ports: tuple[SwitchPort, ...]
+    system_name: str = ""
+    chassis_id: str = ""
+    description: str = ""
+    gaps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NicPort:
+    """One wire of an hca, named by its network interface, or else by its port number."""
+
+    name: str
+    mac: str = ""
+    speed_bps: int | None = None
+    seen_up: bool = False
+    neighbors: tuple[Neighbor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Hca:
+    name: str
+    ports: tuple[NicPort, ...]
+    pci: str = ""
+    guid: str = ""
+    link_layer: str = ""
+    bond_mode: str = ""
+    addresses: tuple[str, ...] = ()
+    gids: tuple[str, ...] = ()
+    # One for each GPU of the node, in GPU order; empty if unknown.
+    gpu_distances: tuple[int, ...] = ()
+
+    @property
+    def speed_bps(self) -> int:
+        """Of all its wires together; 0 if none was ever seen up."""
+        return sum(port.speed_bps or 0 for port in self.ports)
+
+
+@dataclass(frozen=True)
+class NodeInventory:
+    name: str
+    hcas: tuple[Hca, ...]
+    system_name: str = ""
+    # In GPU order: PCI addresses, or nvidia-smi's labels. None if there was no way to look.
+    gpus: tuple[str, ...] | None = None
+    # The address at which raild reached it.
+    login_address: str = ""
+    gaps: tuple[str, ...] = ()
+
+
+Inventory = SwitchInventory | NodeInventory
+
+
+@dataclass(frozen=True)
+class CablingRow:
+    node: str
+    hca: str
+    gpu_index: int | None
+    switch: str
+    port: str = ""
+
+
+@dataclass(frozen=True)
+class Declarations:
+    """What the configuration says about the fabric."""
+
+    switches: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    cabling: tuple[CablingRow, ...] = ()
+    # Node, then a shell pattern for an hca or its interface.
+    roles: Mapping[str, Mapping[str, Role]] = field(default_factory=dict)
+    # Leaf to the name of its unit.
+    units: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,69 @@
+"""Ordering and matching of names that devices spell in several ways."""
+
+import re
+from collections.abc import Iterable
+
+_MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
+_PORT = re.compile(r"([a-z][a-z-]*?)\s*(\d.*)")
+_LONG_PORT_PREFIXES = {
+    "ethernet": "et",
+    "eth": "et",
+    "gigabitethernet": "gi",
+    "tengigabitethernet": "te",
+    "twentyfivegige": "twe",
+    "fortygigabitethernet": "fo",
+    "fortygige": "fo",
+    "hundredgige": "hu",
+    "hundredgigabitethernet": "hu",
+    "fourhundredgige": "fh",
+}
+
+
+def natural(name: str) -> tuple[tuple[str | int, ...], str]:
+    """Sort key that puts leaf2 before leaf10."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return tuple(int(part) if i % 2 else part for i, part in enumerate(parts)), name
+
+
+def printable(text: str) -> str:
+    """Text from a device or a user, without the characters that steer a terminal or break an encoder."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def mac_address(text: str) -> str | None:
+    """The colon form of a MAC address in any usual spelling; None for other text and for all zeros."""
+    text = text.strip().lower()
+    if not _MAC.fullmatch(text):
+        return None
+    octets = bytes.fromhex(re.sub(r"[:.-]", "", text))
+    return octets.hex(":") if any(octets) else None
+
+
+def port_key(name: str) -> str:
+    """One key for all spellings of a switch port: Et1/1, Eth1/1, Ethernet 1/1."""
+    name = name.strip().lower()
+    match = _PORT.fullmatch(name)
+    return _LONG_PORT_PREFIXES.get(match[1], match[1]) + match[2] if match else name
+
+
+def _short(host: str) -> str:
+    return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
+
+
+class HostNames:
+    """Finds a host by its short or its full name, in any letter case, unless that is ambiguous."""
+
+    def __init__(self, known: Iterable[tuple[str, str]]) -> None:
+        """Take pairs of a spelling and the name that it stands for."""
+        self._exact: dict[str, set[str]] = {}
+        self._shortened: dict[str, set[str]] = {}
+        for spelling, name in known:
+            if spelling := spelling.lower().rstrip("."):
+                self._exact.setdefault(spelling, set()).add(name)
+                self._shortened.setdefault(_short(spelling), set()).add(name)
+
+    def find(self, spelling: str) -> str | None:
+        # Two full names in different domains are different hosts, so only one side is ever shortened.
+        spelling = spelling.lower().rstrip(".")
+        names = self._exact.get(spelling) or self._exact.get(_short(spelling)) or self._shortened.get(spelling)
+        return next(iter(names)) if names and len(names) == 1 else None

@@ -1,0 +1,93 @@
+"""What one poll of one target saw, in the same form for every protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raild.model.signals import Scope, Signal
+
+
+class Target(NamedTuple):
+    """One thing that is polled, and the protocol that it is polled with."""
+
+    name: str
+    source: str
+    kind: Literal["switch", "node", "jobs"]
+
+
+class Endpoint(NamedTuple):
+    """A switch port, an hca or one wire of an hca."""
+
+    scope: Scope
+    device: str
+    name: str
+    nic_port: str = ""
+
+
+def switch_port(switch: str, port: str) -> Endpoint:
+    return Endpoint(Scope.SWITCH_PORT, switch, port)
+
+
+def nic(node: str, hca: str) -> Endpoint:
+    return Endpoint(Scope.NIC, node, hca)
+
+
+def nic_port(node: str, hca: str, port: str) -> Endpoint:
+    return Endpoint(Scope.NIC_PORT, node, hca, port)
+
+
+class Key(NamedTuple):
+    """One counter or gauge of a device."""
+
+    endpoint: Endpoint
+    signal: Signal
+    # A priority, a queue or a queue-pair state.
+    lane: str = ""
+    # Tells apart counters that are always added up, such as those of virtual functions.
+    part: str = ""
+    bits: int = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    target: Target
+    keys: tuple[Key, ...]
+    values: NDArray[np.uint64]
+    valid: NDArray[np.bool_]
+    # On the monotonic clock: when the values were read, and when the poll that read them ended.
+    time: float
+    received: float
+    # Changes when the device restarts its counters.
+    boot: str = ""
+    # What each part of the poll cost the device.
+    part_seconds: Mapping[str, float] = field(default_factory=dict)
+    # What could not be read, and why.
+    gaps: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, target: Target, keys: tuple[Key, ...], values: Sequence[int | None], time: float, received: float
+    ) -> Self:
+        """Pack values, taking None and anything outside its counter's range as unreadable."""
+        valid = [v is not None and 0 <= v < 1 << key.bits for key, v in zip(keys, values, strict=True)]
+        packed = np.array([v if ok else 0 for v, ok in zip(values, valid, strict=True)], dtype=np.uint64)
+        return cls(target, keys, packed, np.array(valid, dtype=np.bool_), time, received)
+
+
+@dataclass(frozen=True)
+class TargetStatus:
+    """How polling a target is going. Times are on the monotonic clock."""
+
+    last_attempt: float | None = None
+    last_success: float | None = None
+    # Why the last attempt failed; None if it worked.
+    error: str | None = None
+    duration_seconds: float = 0.0
+    failures: int = 0
+
+    @property
+    def up(self) -> bool:
+        return self.last_attempt is not None and self.error is None

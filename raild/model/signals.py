@@ -1,0 +1,75 @@
+"""The counter catalogue: every value that a source may report, and the metric that it becomes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Scope(StrEnum):
+    """What a value describes. A bond is one NIC with two NIC ports."""
+
+    SWITCH_PORT = "switch_port"
+    NIC = "nic"
+    NIC_PORT = "nic_port"
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    name: str
+    help: str
+    scopes: tuple[Scope, ...]
+    counter: bool = True
+    # Values are kept as exact integers; this many of them make one unit of the metric.
+    per_unit: int = 1
+    # What its lanes are. A counter's lanes are summed, with the detail opt-in; a gauge's are kept apart.
+    lane: str = ""
+
+    def metric(self, prefix: str, *, by_lane: bool = False) -> str:
+        detail = f"_by_{self.lane}" if by_lane and self.counter else ""
+        return f"raild_{prefix}_{self.name}{detail}{'_total' if self.counter else ''}"
+
+
+_SWITCH = (Scope.SWITCH_PORT,)
+_NIC = (Scope.NIC,)
+_NIC_PORT = (Scope.NIC_PORT,)
+_PORTS = (Scope.SWITCH_PORT, Scope.NIC_PORT)
+_ALL = tuple(Scope)
+
+UP = Signal("up", "1 if the link is up, 0 if it is down.", _ALL, counter=False)
+ENABLED = Signal("enabled", "0 if the port is administratively shut down.", _SWITCH, counter=False)
+SPEED = Signal("speed_bytes_per_second", "Line rate in each direction.", _PORTS, counter=False)
+RECEIVE_BYTES = Signal("receive_bytes", "Bytes received.", _ALL)
+TRANSMIT_BYTES = Signal("transmit_bytes", "Bytes sent.", _ALL)
+RECEIVE_ERRORS = Signal("receive_errors", "Frames received with errors.", _PORTS)
+TRANSMIT_ERRORS = Signal("transmit_errors", "Frames not sent because of errors.", _PORTS)
+RECEIVE_DISCARDS = Signal("receive_discards", "Good frames dropped on the way in.", _PORTS)
+TRANSMIT_DISCARDS = Signal("transmit_discards", "Good frames dropped on the way out.", _PORTS)
+QUEUE_DROPS = Signal("queue_dropped_packets", "Packets dropped by egress queues.", _SWITCH, lane="queue")
+RECEIVE_PAUSES = Signal(
+    "receive_pauses", "Pause frames received: the far end stopped this port.", _PORTS, lane="priority"
+)
+TRANSMIT_PAUSES = Signal(
+    "transmit_pauses", "Pause frames sent: this port stopped the far end.", _PORTS, lane="priority"
+)
+RECEIVE_PAUSE_TIME = Signal(
+    "receive_pause_seconds", "Time stopped by the far end.", _NIC_PORT, per_unit=10**6, lane="priority"
+)
+TRANSMIT_PAUSE_TIME = Signal(
+    "transmit_pause_seconds", "Time that the far end was stopped.", _NIC_PORT, per_unit=10**6, lane="priority"
+)
+LINK_DOWNS = Signal("link_downs", "Times that the link went down.", _NIC_PORT)
+ECN_MARKED = Signal(
+    "ecn_marked_packets", "Packets that this port marked with ECN on the way out.", _SWITCH, lane="queue"
+)
+ECN_RECEIVED = Signal("receive_ecn_packets", "RoCE packets that arrived ECN-marked: congestion inbound.", _NIC)
+CNP_SENT = Signal("cnp_sent", "Congestion notifications sent: this NIC asked a sender to slow down.", _NIC)
+CNP_HANDLED = Signal("cnp_handled", "Congestion notifications obeyed: congestion outbound.", _NIC)
+RETRANSMITS = Signal("retransmits", "Adaptive RoCE retransmissions.", _NIC)
+ACK_TIMEOUTS = Signal("ack_timeouts", "Times that this NIC, sending, got no acknowledgement in time.", _NIC)
+SEQUENCE_ERRORS = Signal("sequence_errors", "Times that a receiver told this NIC of a lost packet.", _NIC)
+OUT_OF_SEQUENCE = Signal("out_of_sequence", "Gaps that this NIC saw in what it received.", _NIC)
+QUEUE_PAIRS = Signal("queue_pairs", "Queue pairs, less GSI and SMI.", _NIC, counter=False, lane="state")
+
+CATALOGUE: tuple[Signal, ...] = tuple(value for value in list(vars().values()) if isinstance(value, Signal))
+
+# The state of a queue pair that can send.
+READY_TO_SEND = "rts"

@@ -1,0 +1,1 @@
+"""The HTTP side: /metrics, the JSON API and the page."""

@@ -1,0 +1,119 @@
+"""The routes. All are read-only, and answer from the last finished report."""
+
+import asyncio
+import contextlib
+import gzip
+import json
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from raild.engine.report import Report
+from raild.formats.text import whole_number
+from raild.serve import documents, exposition, locate, metrics, page
+from raild.serve.site import Site
+
+_KEEP_ALIVE_SECONDS = 15
+_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+class _Routes:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._process = CollectorRegistry()
+        ProcessCollector(registry=self._process)
+        self._rendering = asyncio.Lock()
+        self._rendered: tuple[Report, bytes] | None = None
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        # Once for each report, however many scrape it, and in a thread so that polls go on meanwhile.
+        async with self._rendering:
+            report = self._site.report
+            own = exposition.render(metrics.of_daemon(self._site)) + generate_latest(self._process)
+            if self._rendered is None or self._rendered[0] is not report:
+                self._rendered = (
+                    report,
+                    await asyncio.to_thread(exposition.render, metrics.of_report(report, self._site)),
+                )
+            body = self._rendered[1] + own
+        headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
+        if "gzip" in request.headers.get("Accept-Encoding", ""):
+            body = await asyncio.to_thread(gzip.compress, body, 1)
+            headers["Content-Encoding"] = "gzip"
+        return web.Response(body=body, headers=headers)
+
+    async def healthy(self, _: web.Request) -> web.Response:
+        if self._site.stale:
+            return web.Response(status=503, text="raild has stopped evaluating; see its log\n")
+        return web.Response(text="healthy\n")
+
+    async def ready(self, _: web.Request) -> web.Response:
+        if self._site.report.ready:
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="not every target has been tried yet\n")
+
+    async def page(self, request: web.Request) -> web.Response:
+        text = page.render(self._site, request.query.get("finding", ""))
+        return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
+
+    def document(self, make: Callable[[Site], documents.Document]) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(_: web.Request) -> web.Response:
+            return web.json_response(make(self._site))
+
+        return handle
+
+    async def locate(self, request: web.Request) -> web.Response:
+        query, report = request.query, self._site.report
+        job_id, name, rank = query.get("job_id"), query.get("name"), whole_number(query.get("rank"))
+        if bool(job_id) == bool(name) or ("rank" in query and (rank is None or name)):
+            return web.json_response({"error": "give name, or job_id and optionally a rank from 0"}, status=400)
+        try:
+            rows = locate.by_rank(report, job_id, rank) if job_id else locate.by_name(report, name or "")
+        except locate.NotFound as error:
+            starting = "" if report.ready else " (raild is still starting)"
+            return web.json_response({"error": f"{error}{starting}"}, status=404)
+        return web.json_response({"links": rows, "jobs_stale": report.jobs_stale, **documents.freshness(self._site)})
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        await response.prepare(request)
+        site, sent = self._site, None
+        with contextlib.suppress(ConnectionError):
+            while not site.closing:
+                changed = site.changed
+                state = (
+                    site.report.ready,
+                    site.stale,
+                    [(f.id, f.severity, f.held, f.impact) for f in site.report.findings],
+                )
+                event = f"event: findings\ndata: {json.dumps(documents.findings(site))}" if state != sent else ":"
+                await response.write(f"{event}\n\n".encode())
+                sent = state
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
+        return response
+
+
+def application(site: Site) -> web.Application:
+    async def end_streams(_: web.Application) -> None:
+        site.closing = True
+        site.changed.set()
+
+    routes, app = _Routes(site), web.Application()
+    app.on_shutdown.append(end_streams)
+    app.add_routes(
+        [
+            web.get("/", routes.page),
+            web.get("/metrics", routes.metrics),
+            web.get("/-/healthy", routes.healthy),
+            web.get("/-/ready", routes.ready),
+            web.get("/api/v1/status", routes.document(documents.status)),
+            web.get("/api/v1/findings", routes.document(documents.findings)),
+            web.get("/api/v1/fabric", routes.document(documents.fabric)),
+            web.get("/api/v1/jobs", routes.document(documents.jobs)),
+            web.get("/api/v1/locate", routes.locate),
+            web.get("/api/v1/events", routes.events, allow_head=False),
+        ]
+    )
+    return app

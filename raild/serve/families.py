@@ -1,0 +1,135 @@
+"""Every metric family, with its labels. The reference page in docs/ is generated from this."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.counters import rollup
+from raild.model import signals
+from raild.model.signals import Scope, Signal
+
+
+class Family(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+    help: str
+
+    @property
+    def type(self) -> str:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+def _family(name: str, labels: str, help: str) -> Family:
+    return Family(f"raild_{name}", tuple(labels.split()), help)
+
+
+_SCOPE_LABELS = {
+    Scope.SWITCH_PORT: ("switch", "port", "rail"),
+    Scope.NIC: ("node", "hca", "rail"),
+    Scope.NIC_PORT: ("node", "hca", "nic_port", "rail"),
+}
+
+
+def _port_families() -> Iterator[tuple[tuple[Scope, Signal, bool], Family]]:
+    for scope, labels in _SCOPE_LABELS.items():
+        for signal in (signal for signal in signals.CATALOGUE if scope in signal.scopes):
+            if signal.counter or not signal.lane:
+                yield (scope, signal, False), Family(signal.metric(scope), labels, signal.help)
+            if signal.lane:
+                name = signal.metric(scope, by_lane=True)
+                yield (scope, signal, True), Family(name, (*labels, signal.lane), signal.help)
+
+
+# By scope, signal, and whether the series is of one lane.
+PORTS = dict(_port_families())
+
+_GROUP_LABELS = {"rail": ("rail", "unit"), "job": ("job_id", "rail")}
+GROUP_TOTALS = {
+    (group, signal): Family(signal.metric(group), labels, f"{signal.help} Summed over the {group}'s NICs.")
+    for group, labels in _GROUP_LABELS.items()
+    for signal in rollup.SIGNALS
+}
+GROUP_RATES = {
+    (group, signal): Family(
+        f"raild_{group}_{signal.name}_per_second",
+        labels,
+        f"The rate of {signal.metric(group)} over the last three intervals.",
+    )
+    for group, labels in _GROUP_LABELS.items()
+    for signal in (
+        signals.RECEIVE_BYTES,
+        signals.TRANSMIT_BYTES,
+        signals.CNP_SENT,
+        signals.CNP_HANDLED,
+        signals.ACK_TIMEOUTS,
+    )
+}
+
+_WIRE = "node hca nic_port rail unit switch port"
+SWITCH_INFO = _family("switch_info", "switch tier rail unit", "1 for each switch.")
+NIC_INFO = _family(
+    "nic_info",
+    "node hca nic rail unit role rail_basis bond_mode",
+    "1 for each hca. rail_basis is observed, declared or assumed.",
+)
+LINK_INFO = _family("link_info", _WIRE, "1 for each wire from a NIC that is expected to be up.")
+LINK_UP = _family("link_up", _WIRE, "0 if either end of the wire sees it down, else 1.")
+UPLINK_INFO = _family(
+    "uplink_info", "switch port rail unit peer_switch peer_port", "1 for each link to the tier above."
+)
+LEAF_UP = _family(
+    "leaf_up", "switch rail unit", "0 while leaf_down is open, 1 if the leaf is seen to work, else absent."
+)
+RAIL_LINKS_EXPECTED = _family("rail_links_expected", "rail unit", "NIC wires that were seen up or are declared.")
+RAIL_LINKS_UP = _family("rail_links_up", "rail unit", "NIC wires seen up.")
+RAIL_LINKS_DOWN = _family("rail_links_down", "rail unit", "NIC wires seen down. The rest of those expected are unseen.")
+JOB_INFO = _family("job_info", "job_id name user", "1 for each running job that has GPUs.")
+JOB_RANKS = _family("job_ranks", "job_id rail", "Ranks of the job on this rail.")
+JOB_RANKS_AFFECTED = _family(
+    "job_ranks_affected", "job_id rail", "Of those, the ranks named by a warning or critical finding."
+)
+RANK_INFO = _family(
+    "rank_info",
+    f"job_id rank gpu {_WIRE}",
+    "1 for each rank and wire. Rank order is assumed to be node-major.",
+)
+ECMP_RATIO = _family(
+    "ecmp_imbalance_ratio", "switch group rail unit", "The busiest link of an equal-cost group over its mean."
+)
+SKEW_RATIOS = {
+    direction: _family(
+        f"nic_{direction}_skew_ratio", "node nic rail", "The busier port of a dual-port card over the mean."
+    )
+    for direction in ("receive", "transmit")
+}
+FINDING = _family(
+    "finding",
+    "id kind severity cluster node hca switch port rail unit job_id",
+    "1 for each open finding. Labels that do not apply are left out.",
+)
+FINDING_INFO = _family(
+    "finding_info", "id cluster summary action jobs url", "1 for each open finding, with the text for its page."
+)
+FINDING_RANK_INFO = _family(
+    "finding_rank_info", "id kind severity job_id rank", "1 for each rank that a finding names."
+)
+TARGET_UP = _family("target_up", "target source", "1 if the last poll worked. Absent until the first has ended.")
+TARGET_SUCCESS = _family("target_last_success_timestamp_seconds", "target source", "When a poll last worked.")
+TARGET_DURATION = _family("target_poll_duration_seconds", "target source", "How long the last poll took.")
+TARGET_FAILURES = _family("target_poll_failures_total", "target source", "Polls that failed.")
+TARGET_PART = _family(
+    "target_part_duration_seconds", "target source part", "What each part of its last run took on a node."
+)
+BUILD_INFO = _family("build_info", "version", "1, with raild's version.")
+READY = _family("ready", "", "1 once every target has been tried.")
+INTERVAL = _family("interval_seconds", "", "The configured interval.")
+SNAPSHOT_AGE = _family("snapshot_age_seconds", "", "The age of the evaluation that this scrape shows.")
+RELOAD_OK = _family("config_last_reload_successful", "", "0 if the last reload was refused.")
+STATE_OK = _family("state_last_write_successful", "", "0 if the state file could not be written.")
+
+ALL: tuple[Family, ...] = (
+    *PORTS.values(),
+    *GROUP_TOTALS.values(),
+    *GROUP_RATES.values(),
+    *SKEW_RATIOS.values(),
+    *(value for value in list(vars().values()) if isinstance(value, Family)),
+)

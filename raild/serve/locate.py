@@ -1,0 +1,94 @@
+"""The chain from rank to switch port, found from any point of it."""
+
+import ipaddress
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from raild.engine.report import Report
+from raild.model.errors import RaildError
+from raild.model.fabric import Basis, Link, Nic
+from raild.model.job import Rank
+from raild.model.names import HostNames, port_key
+from raild.serve.documents import Document
+
+_T = TypeVar("_T")
+
+
+class NotFound(RaildError):
+    pass
+
+
+def _or_none(items: Sequence[_T]) -> Sequence[_T | None]:
+    """A chain that breaks off is still shown as far as it goes."""
+    return items or (None,)
+
+
+def by_rank(report: Report, job_id: str, rank: int | None) -> list[Document]:
+    placement = report.snapshot.placement
+    job = placement.jobs.get(job_id) or next((j for j in placement.jobs.values() if j.alias == job_id), None)
+    if job is None:
+        if not any(target.kind == "jobs" for target in report.snapshot.targets):
+            raise NotFound("raild knows no jobs; add a jobs section to its configuration")
+        why = "; raild's job list is out of date, see `raild status`" if report.jobs_stale else ""
+        raise NotFound(f"job {job_id} is not among the {len(placement.jobs)} running jobs{why}")
+    ranks = placement.ranks[job.job_id]
+    if not ranks:
+        raise NotFound(f"job {job_id} has no GPUs; if Slurm does not allocate GPUs here, set jobs.slurm.whole_nodes")
+    if rank is not None and not 0 <= rank < len(ranks):
+        raise NotFound(f"job {job_id} has ranks 0 to {len(ranks) - 1}, one for each GPU; there is no rank {rank}")
+    return [
+        _row(report, found, nic, link)
+        for found in (ranks if rank is None else [ranks[rank]])
+        for nic in _or_none(found.nics)
+        for link in _or_none(nic.links if nic else ())
+    ]
+
+
+def by_name(report: Report, name: str) -> list[Document]:
+    on_nic = report.snapshot.placement.ranks_on
+    rows = [_row(report, rank, nic, link) for nic, link in _wires(report, name) for rank in _or_none(on_nic(nic))]
+    if not rows:
+        raise NotFound(f"no NIC is at {name}; give NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID")
+    return rows
+
+
+def _address(text: str) -> object:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return text.lower().removeprefix("0x").replace(":", "")
+
+
+def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
+    fabric = report.snapshot.fabric
+    spelling, _, part = name.partition(":")
+    device = HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(spelling)
+    address = _address(name)
+    for nic in fabric.nics.values():
+        has_address = not device and address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids)))
+        for link in _or_none(nic.links):
+            at_node = nic.node == device and part in ("", nic.hca, link and link.lower.nic_port)
+            at_switch = link and device and link.switch == device and port_key(part) in ("", port_key(link.port or ""))
+            if has_address or at_node or at_switch:
+                yield nic, link
+
+
+def _row(report: Report, rank: Rank | None, nic: Nic | None, link: Link | None) -> Document:
+    node = rank.node if rank else nic.node if nic else ""
+    known = report.snapshot.fabric.nodes.get(node)
+    return {
+        "job_id": rank.job_id if rank else None,
+        "rank": rank.rank if rank else None,
+        "node": node,
+        "gpu": rank.gpu if rank else nic.gpus[0] if nic and nic.gpus else None,
+        "hca": nic.hca if nic else None,
+        "nic_port": link.lower.nic_port if link else None,
+        "rail": nic.rail if nic else None,
+        "unit": known.unit if known else None,
+        "switch": link.switch if link else None,
+        "port": link.port if link else None,
+        "up": report.snapshot.readings.link_up(link) if link else None,
+        "rank_basis": Basis.ASSUMED if rank else None,
+        "rail_basis": nic.rail_basis if nic else None,
+        "link_basis": link.basis if link and link.switch else None,
+    }

@@ -1,0 +1,180 @@
+"""The samples of a report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from raild import __version__
+from raild.counters.rollup import Group, RailGroup
+from raild.detect import ecmp, qp_skew
+from raild.detect.snapshot import Snapshot
+from raild.engine.report import Report
+from raild.formats.wording import jobs_phrase
+from raild.model.fabric import Fabric, Link, Nic
+from raild.model.finding import Severity
+from raild.model.observation import Endpoint
+from raild.model.signals import Scope
+from raild.serve import families
+from raild.serve.exposition import Label, Sample
+from raild.serve.site import Site
+
+
+def of_report(report: Report, site: Site) -> Iterator[Sample]:
+    yield from _findings(report, site)
+    yield from _targets(report)
+    yield from _map(report)
+    yield from _jobs(report)
+    yield from _groups(report)
+    yield from _ratios(report.snapshot)
+    yield from _ports(report.snapshot)
+
+
+def of_daemon(site: Site) -> Iterator[Sample]:
+    """These are made anew for each scrape."""
+    yield families.BUILD_INFO, (__version__,), 1
+    yield families.READY, (), site.report.ready
+    yield families.INTERVAL, (), site.report.snapshot.interval
+    yield families.SNAPSHOT_AGE, (), round(site.age_seconds, 3)
+    yield families.RELOAD_OK, (), site.reload_ok
+    yield families.STATE_OK, (), site.state_ok
+
+
+def _text(*values: Label) -> tuple[Label, ...]:
+    """Labels that are always there, empty where they do not apply."""
+    return tuple("" if value is None else value for value in values)
+
+
+def _port_labels(fabric: Fabric, end: Endpoint) -> tuple[Label, ...]:
+    if end.scope is Scope.SWITCH_PORT:
+        switch = fabric.switches.get(end.device)
+        return _text(end.device, end.name, switch.rail if switch else None)
+    nic = fabric.nics.get((end.device, end.name))
+    wire = (end.nic_port,) if end.scope is Scope.NIC_PORT else ()
+    return _text(end.device, end.name, *wire, nic.rail if nic else None)
+
+
+def _ports(snapshot: Snapshot) -> Iterator[Sample]:
+    for reading in snapshot.readings.fresh.values():
+        labels: dict[Endpoint, tuple[Label, ...]] = {}
+        columns = zip(reading.layout.index, reading.valid.tolist(), reading.values.tolist(), strict=True)
+        for (end, signal, lane), valid, value in columns:
+            if valid:
+                if end not in labels:
+                    labels[end] = _port_labels(snapshot.fabric, end)
+                family = families.PORTS[end.scope, signal, bool(lane)]
+                scaled = value if signal.per_unit == 1 else value / signal.per_unit
+                yield family, (*labels[end], lane) if lane else labels[end], scaled
+
+
+def _wire_labels(fabric: Fabric, nic: Nic, link: Link) -> tuple[Label, ...]:
+    unit = fabric.nodes[nic.node].unit
+    return _text(nic.node, nic.hca, link.lower.nic_port, nic.rail, unit, link.switch, link.port)
+
+
+def _map(report: Report) -> Iterator[Sample]:
+    fabric, readings = report.snapshot.fabric, report.snapshot.readings
+    for switch in fabric.switches.values():
+        yield families.SWITCH_INFO, _text(switch.name, switch.tier, switch.rail, switch.unit), 1
+        if switch.name in report.leaf_up:
+            yield families.LEAF_UP, _text(switch.name, switch.rail, switch.unit), report.leaf_up[switch.name]
+        for link in switch.uplinks:
+            near = (switch.name, link.lower.name, switch.rail, switch.unit)
+            yield families.UPLINK_INFO, _text(*near, link.switch, link.port), 1
+    for nic in fabric.nics.values():
+        place = (nic.node, nic.hca, nic.card, nic.rail, fabric.nodes[nic.node].unit)
+        yield families.NIC_INFO, _text(*place, nic.role, nic.rail_basis, nic.bond_mode), 1
+        for link in nic.links:
+            labels = _wire_labels(fabric, nic, link)
+            yield families.LINK_INFO, labels, 1
+            if (up := readings.link_up(link)) is not None:
+                yield families.LINK_UP, labels, up
+    for rail, nics in fabric.rails.items():
+        states = Counter(readings.link_up(link) for nic in nics for link in nic.links)
+        yield families.RAIL_LINKS_EXPECTED, _text(*rail), states.total()
+        if states[True] or states[False]:
+            yield families.RAIL_LINKS_UP, _text(*rail), states[True]
+            yield families.RAIL_LINKS_DOWN, _text(*rail), states[False]
+
+
+def _jobs(report: Report) -> Iterator[Sample]:
+    fabric, placement = report.snapshot.fabric, report.snapshot.placement
+    serious = (finding for finding in report.findings if finding.severity is not Severity.INFO)
+    affected = {(job.job_id, rank) for finding in serious for job in finding.impact.jobs for rank in job.ranks}
+    for job_id, ranks in placement.ranks.items():
+        if ranks:
+            yield families.JOB_INFO, (job_id, placement.jobs[job_id].name, placement.jobs[job_id].user), 1
+        on_rail: dict[int | None, set[int]] = {}
+        for rank, nic in ((r, n) for r in ranks for n in r.nics):
+            on_rail.setdefault(nic.rail, set()).add(rank.rank)
+            for link in nic.links:
+                yield families.RANK_INFO, (job_id, rank.rank, rank.gpu, *_wire_labels(fabric, nic, link)), 1
+        for rail, numbers in on_rail.items():
+            yield families.JOB_RANKS, _text(job_id, rail), len(numbers)
+            yield (
+                families.JOB_RANKS_AFFECTED,
+                _text(job_id, rail),
+                sum((job_id, n) in affected for n in numbers),
+            )
+
+
+def _group_labels(group: Group) -> tuple[str, tuple[Label, ...]]:
+    return ("rail", _text(*group)) if isinstance(group, RailGroup) else ("job", (group.job_id, group.rail))
+
+
+def _groups(report: Report) -> Iterator[Sample]:
+    for (group, signal), total in report.sums.totals.items():
+        kind, labels = _group_labels(group)
+        yield (
+            families.GROUP_TOTALS[kind, signal],
+            labels,
+            total if signal.per_unit == 1 else total / signal.per_unit,
+        )
+        if (kind, signal) in families.GROUP_RATES and (group, signal) in report.sums.rates:
+            yield families.GROUP_RATES[kind, signal], labels, round(report.sums.rates[group, signal], 3)
+
+
+def _ratios(snapshot: Snapshot) -> Iterator[Sample]:
+    for group in ecmp.groups(snapshot):
+        if (ratio := group.balance.ratio) is not None:
+            leaf = group.leaves[0]
+            yield (
+                families.ECMP_RATIO,
+                _text(group.switch.name, group.name, leaf.rail, leaf.unit),
+                round(ratio, 4),
+            )
+    for split in qp_skew.splits(snapshot):
+        if (ratio := split.balance.ratio) is not None:
+            nic = split.nics[0]
+            yield (
+                families.SKEW_RATIOS[split.direction.name],
+                _text(nic.node, nic.card, nic.rail),
+                round(ratio, 4),
+            )
+
+
+def _findings(report: Report, site: Site) -> Iterator[Sample]:
+    for finding in report.findings:
+        identity = (finding.id, finding.kind, finding.severity)
+        where = finding.where.known()
+        yield (
+            families.FINDING,
+            (*identity, site.cluster or None, *map(where.get, families.FINDING.labels[4:])),
+            1,
+        )
+        text = (finding.summary, finding.action, jobs_phrase(finding.impact), site.link(finding))
+        yield families.FINDING_INFO, (finding.id, site.cluster or None, *text), 1
+        for job in finding.impact.jobs:
+            yield from ((families.FINDING_RANK_INFO, (*identity, job.job_id, rank), 1) for rank in job.ranks)
+
+
+def _targets(report: Report) -> Iterator[Sample]:
+    for target, status in report.snapshot.targets.items():
+        labels = (target.name, target.source)
+        yield families.TARGET_FAILURES, labels, status.failures
+        if status.last_attempt is not None:
+            yield families.TARGET_UP, labels, status.up
+            yield families.TARGET_DURATION, labels, round(status.duration_seconds, 3)
+        if status.last_success is not None:
+            yield families.TARGET_SUCCESS, labels, round(status.last_success + report.unix_offset, 3)
+        if status.up:
+            for part, seconds in report.part_seconds.get(target, {}).items():
+                yield families.TARGET_PART, (*labels, part), seconds

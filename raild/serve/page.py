@@ -1,0 +1,59 @@
+"""The page at /, where the link in a page leads: the open findings, as plain HTML."""
+
+from html import escape
+
+from raild.formats.wording import hosts, ranks_phrase, timestamp
+from raild.model.finding import Finding
+from raild.serve.documents import blind_spots
+from raild.serve.site import Site
+
+_STYLE = """
+:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
+body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+article { border-left: .4rem solid gray; padding: .1rem 1rem; margin: 1.5rem 0; background: #8881 }
+.critical { border-color: #d22 } .warning { border-color: #d90 }
+h2 { font-size: 1.15rem } dt { font-weight: bold } dd { margin-left: 1rem }
+"""
+
+
+def render(site: Site, wanted: str) -> str:
+    report = site.report
+    notes = []
+    if site.stale:
+        notes.append("raild has stopped evaluating. What follows is out of date.")
+    elif not report.ready:
+        notes.append("raild is starting, and has not yet tried every target.")
+    elif not report.findings:
+        notes.append("No open findings.")
+    if wanted and all(finding.id != wanted for finding in report.findings):
+        notes.append(f"The finding {wanted} is not open now.")
+    notes += [f"Note: {spot}." for spot in blind_spots(report) if report.ready]
+    findings = sorted(report.findings, key=lambda finding: finding.id != wanted)
+    title = escape(f"raild: {site.cluster}" if site.cluster else "raild")
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
+        '<meta name="viewport" content="width=device-width"><meta http-equiv="refresh" content="10">'
+        f"<style>{_STYLE}</style><h1>{title}</h1><p>As of {timestamp(report.unix_time)}. "
+        '<a href="metrics">Metrics</a> &middot; <a href="api/v1/status">Status as JSON</a></p>'
+        + "".join(f"<p><strong>{escape(note)}</strong></p>" for note in notes)
+        + "".join(map(_article, findings))
+    )
+
+
+def _article(finding: Finding) -> str:
+    held = "; held open, since raild cannot see it at present" if finding.held else ""
+    details = {
+        "Evidence": finding.evidence,
+        "Nodes": [hosts(finding.impact.nodes, 2000)] if finding.impact.nodes else [],
+        "Jobs": [f"{job.job_id}: {ranks_phrase(job.ranks, 64)}" for job in finding.impact.jobs],
+        "Action": [finding.action],
+    }
+    items = "".join(
+        f"<dt>{title}</dt>" + "".join(f"<dd>{escape(line)}</dd>" for line in lines)
+        for title, lines in details.items()
+        if lines
+    )
+    return (
+        f'<article class="{finding.severity}"><h2>{escape(finding.summary)}</h2>'
+        f"<p>{finding.severity} {finding.kind} since {timestamp(finding.since)}{held}</p><dl>{items}</dl></article>"
+    )

@@ -1,0 +1,38 @@
+"""What the HTTP side knows of the daemon that it serves."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from raild.counters.readings import STALE_INTERVALS
+from raild.engine.report import Report
+from raild.model.finding import Finding
+
+
+@dataclass
+class Site:
+    report: Report
+    cluster: str = ""
+    # The base of links in pages.
+    url: str = ""
+    reload_ok: bool = True
+    state_ok: bool = True
+    closing: bool = False
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def publish(self, report: Report) -> None:
+        self.report = report
+        changed, self.changed = self.changed, asyncio.Event()
+        changed.set()
+
+    @property
+    def age_seconds(self) -> float:
+        return time.monotonic() - self.report.snapshot.now
+
+    @property
+    def stale(self) -> bool:
+        return self.age_seconds > STALE_INTERVALS * self.report.snapshot.interval
+
+    def link(self, finding: Finding) -> str:
+        return f"{self.url}/?finding={quote(finding.id)}"

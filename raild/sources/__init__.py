@@ -1,0 +1,1 @@
+"""All device I/O, one module or folder a protocol."""

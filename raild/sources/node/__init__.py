@@ -1,0 +1,1 @@
+"""Nodes by SSH: one fixed script, and the reading of what it prints."""

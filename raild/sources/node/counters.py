@@ -1,0 +1,90 @@
+"""A node's link states and counters, from the script's `sweep` report."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.formats import ethtool
+from raild.formats.text import whole_number
+from raild.model import signals
+from raild.model.observation import Key, nic, nic_port
+from raild.model.signals import Signal
+from raild.sources.node.discovery import Device, folder
+from raild.sources.node.report import Report
+
+Values = Iterator[tuple[Key, int | None]]
+
+
+class _File(NamedTuple):
+    path: str
+    bits: int = 64
+    # The data counters count words of four bytes, on every link width.
+    factor: int = 1
+
+
+def _hw(*names: str, bits: int = 64) -> tuple[_File, ...]:
+    return tuple(_File(f"hw_counters/{name}", bits) for name in names)
+
+
+def _data(direction: str) -> tuple[_File, ...]:
+    paths = (f"counters_ext/port_{direction}_data_64", f"counters/port_{direction}_data")
+    return tuple(_File(path, factor=4) for path in paths)
+
+
+# mlx5's name first, then those that bnxt_re has used. The first file that reads is taken.
+_FILES: dict[Signal, tuple[_File, ...]] = {
+    signals.RECEIVE_BYTES: _data("rcv") + _hw("rx_bytes"),
+    signals.TRANSMIT_BYTES: _data("xmit") + _hw("tx_bytes"),
+    signals.CNP_SENT: _hw("np_cnp_sent", "np_cnp_pkts", "tx_cnp_pkts"),
+    signals.CNP_HANDLED: _hw("rp_cnp_handled", "rx_cnp_pkts"),
+    signals.ECN_RECEIVED: _hw("np_ecn_marked_roce_packets", "rx_ecn_marked_pkts"),
+    signals.RETRANSMITS: _hw("roce_adp_retrans", bits=32),
+    signals.ACK_TIMEOUTS: _hw("local_ack_timeout_err", bits=32) + _hw("to_retransmits"),
+    signals.SEQUENCE_ERRORS: _hw("packet_seq_err", bits=32) + _hw("seq_err_naks_rcvd"),
+    signals.OUT_OF_SEQUENCE: _hw("out_of_sequence", bits=32) + _hw("oos_drop_count"),
+}
+# Without extended counters, a data counter stops here.
+_PEGGED = 2**32 - 1
+
+
+def read(node: str, device: Device, report: Report) -> Values:
+    yield from _link_states(node, device, report)
+    for function in device.functions:
+        for number in "12":
+            port = f"{folder(function)}/ports/{number}"
+            for signal, files in _FILES.items():
+                for file in files:
+                    value = whole_number(report.files.get(f"{port}/{file.path}"))
+                    if value is None or (file.factor > 1 and value == _PEGGED):
+                        continue
+                    # bnxt_re has taken over mlx5's names, but with 64 bits.
+                    bits = 64 if value >> 32 else file.bits
+                    key = Key(nic(node, device.name), signal, part=f"{function}/{number}", bits=bits)
+                    yield key, value * file.factor % 2**64
+                    break
+    for wire in device.wires:
+        stats = report.parse("ethtool", ethtool.parse, wire.name) or {}
+        for (signal, lane), value in stats.items():
+            yield Key(nic_port(node, device.name, wire.name), signal, lane), value
+
+
+def queue_pairs(node: str, device: Device, counts: Counter[tuple[str, str]]) -> Values:
+    by_state = Counter({signals.READY_TO_SEND: 0})
+    for (function, state), count in counts.items():
+        if function in device.functions:
+            by_state[state] += count
+    for state in sorted(by_state):
+        yield Key(nic(node, device.name), signals.QUEUE_PAIRS, state), by_state[state]
+
+
+def _link_states(node: str, device: Device, report: Report) -> Values:
+    # An hca that has left sysfs, as when it falls off the PCI bus, carries nothing.
+    gone = folder(device.name) not in report.files
+    states = []
+    for wire in device.wires:
+        up, speed_bps = (False, None) if gone else report.link(wire.port, wire.interface)
+        endpoint = nic_port(node, device.name, wire.name)
+        states.append(up)
+        yield Key(endpoint, signals.UP), up
+        yield Key(endpoint, signals.SPEED), speed_bps and speed_bps // 8
+    yield Key(nic(node, device.name), signals.UP), any(states) or (None if None in states else False)

@@ -1,0 +1,65 @@
+"""What the node script prints, split into its parts."""
+
+import itertools
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from raild.formats.text import whole_number
+from raild.model.errors import FormatError, SourceError
+from raild.model.names import printable
+
+_MARK = re.compile(r"^@@ (\w+) (\d{1,12}(?:\.\d+)?) ?(\S*)$", re.MULTILINE)
+_FAILURE = re.compile(r"^@! (.*)$", re.MULTILINE)
+
+_T = TypeVar("_T")
+
+
+class Report:
+    def __init__(self, text: str) -> None:
+        # Anything before the first mark is the chatter of the login shell.
+        marks = list(_MARK.finditer(text))
+        if not marks or marks[-1][1] != "end":
+            raise SourceError("the reply is cut short or garbled; check that the account can run /bin/sh")
+        self._parts: dict[tuple[str, str], str] = {}
+        self.part_seconds: dict[str, float] = {}
+        self.gaps: list[str] = []
+        for mark, following in itertools.pairwise(marks):
+            self._parts[mark[1], mark[3]] = text[mark.end() : following.start()]
+            spent = self.part_seconds.get(mark[1], 0) + float(following[2]) - float(mark[2])
+            self.part_seconds[mark[1]] = round(spent, 2)
+        lines = (line.partition("\t") for line in self._parts.get(("sysfs", ""), "").split("\n"))
+        self.files = {printable(path): printable(value.strip()) for path, tab, value in lines if tab}
+
+    def parse(self, part: str, parser: Callable[[str], _T], subject: str = "") -> _T | None:
+        """What a tool printed; None, with the reason kept in `gaps`, if that is of no use."""
+        text = self._parts.get((part, subject))
+        if text is None:
+            return None
+        try:
+            if failure := _FAILURE.search(text):
+                raise FormatError(printable(failure[1]))
+            return parser(text)
+        except FormatError as error:
+            if str(error) not in self.gaps:
+                self.gaps.append(str(error))
+            return None
+
+    def children(self, directory: str) -> list[str]:
+        prefix = directory + "/"
+        paths = (path.removeprefix(prefix) for path in self.files if path.startswith(prefix))
+        return list(dict.fromkeys(path.partition("/")[0] for path in paths))
+
+    def link(self, port: str | None, interface: str | None) -> tuple[bool | None, int | None]:
+        """Whether a wire is up, and its speed in bits a second, from an RDMA port's folder and its interface."""
+        # The states that carry traffic are 4: ACTIVE and 5: ACTIVE_DEFER.
+        state = re.match(r"(?:\d: )?(ACTIVE|DOWN|INIT|ARMED)", self.files.get(f"{port}/state", ""))
+        operstate = self.files.get(f"class/net/{interface}/operstate", "unknown")
+        said = [state[1] == "ACTIVE"] if state else []
+        said += [operstate == "up"] if operstate != "unknown" else []
+        if not said or not all(said):
+            # The rate of a link that is down is the driver's placeholder.
+            return (False if said else None), None
+        if rate := re.match(r"(\d{1,5}(?:\.\d+)?) Gb/sec", self.files.get(f"{port}/rate", "")):
+            return True, int(float(rate[1]) * 1e9) or None
+        return True, (whole_number(self.files.get(f"class/net/{interface}/speed")) or 0) * 10**6 or None

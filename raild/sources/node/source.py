@@ -1,0 +1,97 @@
+"""Sweeps one node: one command over one kept connection."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+from importlib import resources
+
+from raild.formats import rdma
+from raild.formats.yaml_document import Section
+from raild.model.errors import SourceError
+from raild.model.inventory import NodeInventory
+from raild.model.observation import Key, Observation, Target
+from raild.sources.base import DeviceChanged, Source
+from raild.sources.node import counters
+from raild.sources.node.discovery import Discovery, shows_affinity
+from raild.sources.node.report import Report
+from raild.sources.shell import Shell
+
+SCRIPT = resources.files(__package__).joinpath("raild-node.sh").read_text()
+# On mlx5, listing a queue pair is a firmware command.
+SWEEPS_PER_QUEUE_PAIR_LISTING = 3
+
+
+class Parts(Section):
+    """The tools that may be run on a node."""
+
+    ethtool: bool = True
+    queue_pairs: bool = True
+    lldp: bool = True
+    nvidia_smi: bool = True
+
+
+class NodeSource(Source):
+    def __init__(self, name: str, shell: Shell, sysfs: str, parts: Parts) -> None:
+        self.target = Target(name, "ssh", "node")
+        self._shell = shell
+        self._sysfs = sysfs
+        self._parts = parts
+        self._found: Discovery | None = None
+        self._part_seconds: dict[str, float] = {}
+        self._boot = ""
+        self._sweeps = 0
+        # The last listing of queue pairs, and what it cost or why it failed.
+        self._queue_pairs: Counter[tuple[str, str]] | None = None
+        self._listing_gaps: tuple[str, ...] = ()
+
+    async def discover(self) -> NodeInventory:
+        words = ["lldp"] if self._parts.lldp else []
+        for extra in ([], ["nvidia_smi"]):
+            report = await self._ask("discover", words + extra)
+            found = Discovery(report)
+            inventory = found.inventory(self.target.name)
+            # nvidia-smi is slow and can hang on a sick GPU, so it runs only where sysfs does not tell.
+            if shows_affinity(inventory) or not self._parts.nvidia_smi:
+                break
+        self._found = found
+        self._part_seconds = self._part_seconds | report.part_seconds
+        return inventory
+
+    async def sweep(self) -> Observation:
+        found = self._found
+        if found is None:
+            raise DeviceChanged("the node has not been discovered")
+        listing = self._parts.queue_pairs and self._sweeps % SWEEPS_PER_QUEUE_PAIR_LISTING == 0
+        self._sweeps += 1
+        words = [f"hca={function}" for device in found.devices for function in device.functions]
+        words += [f"net={wire.interface}" for d in found.devices for wire in d.wires if wire.interface]
+        words += ["ethtool"] * self._parts.ethtool + ["queue_pairs"] * listing
+        started = time.monotonic()
+        report = await self._ask("sweep", words)
+        boot, before = report.files.get("/proc/sys/kernel/random/boot_id", ""), self._boot
+        self._boot = boot
+        if before and boot != before:
+            self._found, self._sweeps = None, 0
+            raise DeviceChanged("the node has rebooted, which can rename its hcas")
+        self.wants_discovery = not set(report.children("class/infiniband")) <= set(found.names)
+        if listing:
+            self._queue_pairs = report.parse("queue_pairs", rdma.count_queue_pairs)
+            self._listing_gaps = tuple(report.gaps)
+        values: dict[Key, int | None] = {}
+        for device in found.devices:
+            values.update(counters.read(self.target.name, device, report))
+            if self._queue_pairs is not None:
+                values.update(counters.queue_pairs(self.target.name, device, self._queue_pairs))
+        self._part_seconds = self._part_seconds | report.part_seconds
+        gaps = tuple(dict.fromkeys((*self._listing_gaps, *report.gaps)))
+        observation = Observation.of(self.target, tuple(values), list(values.values()), started, time.monotonic())
+        return replace(observation, boot=boot, part_seconds=self._part_seconds, gaps=gaps)
+
+    async def close(self) -> None:
+        self._shell.close()
+
+    async def _ask(self, verb: str, words: list[str]) -> Report:
+        reply = await self._shell.run(" ".join(["sh -s --", verb, self._sysfs, *words]), SCRIPT)
+        if reply.status:
+            raise SourceError(f"the node's command failed: {reply.complaint()}")
+        return Report(reply.output)

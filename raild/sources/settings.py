@@ -1,0 +1,90 @@
+"""Kinds of setting that the sources share: durations, paths, addresses and secrets."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
+
+from raild.formats.text import decode
+from raild.formats.yaml_document import Section, refusal
+from raild.model.errors import FormatError
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
+_ADDRESS = re.compile(r"(?:\[([0-9A-Za-z:.%]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
+
+
+def _seconds(value: Any) -> float:
+    text = str(value).strip().lower()
+    text += "s" if text[-1:].isdigit() and not re.search("[a-z]", text) else ""
+    seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text) or not seconds:
+        raise refusal("should be a duration above zero, such as 500ms, 10s or 5m")
+    return seconds
+
+
+def _beside_configuration(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or ".") / os.path.expanduser(path)
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+RelativePath = Annotated[Path, AfterValidator(_beside_configuration)]
+
+
+def split_address(text: str, default_port: int) -> tuple[str, int]:
+    """Take host, host:port, an IPv6 address, or [IPv6]:port."""
+    match = _ADDRESS.fullmatch(f"[{text}]" if text.count(":") > 1 and "[" not in text else text)
+    if not match or int(match[3] or 0) > 65535:
+        raise FormatError("should be a host or host:port; put an IPv6 address in [ ] before a port")
+    return match[1] or match[2], int(match[3]) if match[3] else default_port
+
+
+class SectionWithSecrets(Section):
+    """Each key in `secrets` may also be given as KEY_file or KEY_env."""
+
+    secrets: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return super().known_keys() + [key + how for key in cls.secrets for how in ("_file", "_env")]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fetch_secrets(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        for key in cls.secrets:
+            given = [name for name in (key, f"{key}_file", f"{key}_env") if data.get(name) is not None]
+            if len(given) > 1:
+                raise refusal(f"{given[0]} is given too; keep one", given[1])
+            if given == [f"{key}_file"]:
+                data[key] = read_secret(Path(str(data.pop(given[0]))), info, given[0])
+            elif given == [f"{key}_env"]:
+                data[key] = os.environ.get(str(data.pop(given[0])))
+            if given and not data[key]:
+                raise refusal("the secret that it gives is empty or unset; set it", given[0])
+        return data
+
+
+def credential_path(path: Path, info: ValidationInfo) -> Path:
+    """systemd hands secrets/x to the service as the credential secrets_x; elsewhere it is read in place."""
+    if (directory := os.environ.get("CREDENTIALS_DIRECTORY")) and not path.is_absolute():
+        credential = Path(directory, "_".join(path.parts))
+        if os.path.isfile(credential):
+            return credential
+    return _beside_configuration(path, info)
+
+
+def read_secret(path: Path, info: ValidationInfo, key: str) -> str:
+    try:
+        return decode(credential_path(path, info).read_bytes()).strip()
+    except (OSError, FormatError) as error:
+        # The path is left out: people do paste the secret itself under the _file key.
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise refusal(
+            f"cannot read the file that it names ({reason}); paths are relative to the configuration file",
+            key,
+        ) from None

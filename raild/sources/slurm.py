@@ -1,0 +1,164 @@
+"""Running jobs from Slurm: its commands, here or over SSH, or slurmrestd."""
+
+import shlex
+import ssl
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Annotated, Self
+
+import aiohttp
+from pydantic import SecretStr, StringConstraints, model_validator
+
+from raild.formats import slurm
+from raild.formats.yaml_document import refusal
+from raild.model.errors import FormatError, SourceError
+from raild.model.job import Allocation, Job, JobList
+from raild.model.names import printable
+from raild.model.observation import Target
+from raild.sources.base import Source
+from raild.sources.settings import Duration, RelativePath, SectionWithSecrets, split_address
+from raild.sources.shell import LocalShell, Shell
+from raild.sources.ssh import SshSettings, SshShell
+
+# No field that a user can write: a job's name may hold a line break and pose as another job.
+_SQUEUE_COLUMNS = ("%i", "%T", "%N", "%S")
+_API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(44, 36, -1))
+
+
+class SlurmSettings(SectionWithSecrets):
+    secrets = ("token",)
+
+    interval: Duration | None = None
+    whole_nodes: bool = False
+    via: str | None = None
+    ssh: SshSettings | None = None
+    bin_dir: str | None = None
+    url: str | None = None
+    api_version: Annotated[str, StringConstraints(pattern=r"^v\d+\.\d+\.\d+$")] | None = None
+    user: str | None = None
+    token: SecretStr | None = None
+    ca_file: RelativePath | None = None
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        for key in ("via", "bin_dir") if self.url else ("api_version", "user", "token", "ca_file"):
+            if getattr(self, key):
+                raise refusal(f"{'does not go with' if self.url else 'needs'} url, the address of slurmrestd", key)
+        if self.ssh and not self.via:
+            raise refusal("needs via, the host on which to run squeue", "ssh")
+        if self.url and (not self.url.startswith(("http://", "https://")) or "@" in self.url):
+            raise refusal("should be like https://slurm.example:6820, with the login in user and token", "url")
+        if self.token and not self.token.get_secret_value().isprintable():
+            raise refusal("should be one line, as `scontrol token` prints it", "token")
+        try:
+            split_address(self.via or "", 22)
+            if self.ca_file:
+                ssl.create_default_context(cafile=self.ca_file)
+        except FormatError as error:
+            raise refusal(str(error), "via") from None
+        except OSError:
+            raise refusal(f"{self.ca_file} is not a readable PEM certificate file", "ca_file") from None
+        return self
+
+
+class _SlurmSource(Source):
+    def __init__(self, settings: SlurmSettings) -> None:
+        self.target = Target("slurm", "slurm", "jobs")
+        self._settings = settings
+
+    def _listing(self, jobs: tuple[Job, ...]) -> JobList:
+        if self._settings.whole_nodes:
+            jobs = tuple(
+                job
+                if any(a.gpus != () for a in job.allocations)
+                else replace(job, allocations=tuple(Allocation(a.node) for a in job.allocations))
+                for job in jobs
+            )
+        return JobList(self.target, jobs, time.monotonic())
+
+
+class SlurmCommands(_SlurmSource):
+    """squeue says what runs where. scontrol, which costs slurmctld far more, adds the GPUs of new jobs."""
+
+    def __init__(self, settings: SlurmSettings) -> None:
+        super().__init__(settings)
+        self._shell: Shell = SshShell(settings.via, settings.ssh or SshSettings()) if settings.via else LocalShell()
+        self._known: dict[slurm.QueueRow, Job] = {}
+
+    async def sweep(self) -> JobList:
+        text = await self._run("squeue", "-a", "-h", "-t", "R", "-o", "|".join(_SQUEUE_COLUMNS))
+        rows = slurm.parse_squeue(text, _SQUEUE_COLUMNS)
+        known = {row: self._known[row] for row in rows if row in self._known}
+        if len(known) < len(rows):
+            details = slurm.parse_scontrol(await self._run("scontrol", "-a", "-d", "show", "job"))
+            # An id that appears twice has been forged in another job's name or comment.
+            count = Counter(job.job_id for job in details)
+            by_id = {job.job_id: job for job in details if count[job.job_id] == 1}
+            for row in rows:
+                job = by_id.get(row.job_id)
+                if job and tuple(a.node for a in job.allocations) == row.nodes:
+                    known[row] = job
+        self._known = known
+        return self._listing(
+            tuple(
+                known.get(row) or Job(row.job_id, tuple(map(Allocation, row.nodes)), started=row.started)
+                for row in rows
+            )
+        )
+
+    async def close(self) -> None:
+        self._shell.close()
+
+    async def _run(self, program: str, *arguments: str) -> str:
+        path = f"{self._settings.bin_dir}/{program}" if self._settings.bin_dir else program
+        command = ("env", "SLURM_TIME_FORMAT=%s", path, *arguments)
+        reply = await self._shell.run(shlex.join(command))
+        if reply.status == 127:
+            raise SourceError(f"{path} was not found; install Slurm's client, or set bin_dir, via or url")
+        if reply.status != 0:
+            raise SourceError(f"{program} failed: {reply.complaint()}")
+        return reply.output
+
+
+class SlurmRest(_SlurmSource):
+    """Asks for the newest schema that raild knows and the server has."""
+
+    def __init__(self, settings: SlurmSettings) -> None:
+        super().__init__(settings)
+        self._url = (settings.url or "").rstrip("/")
+        self._versions = [settings.api_version] if settings.api_version else list(_API_VERSIONS)
+        self._tls = ssl.create_default_context(cafile=settings.ca_file)
+        self._headers = {"X-SLURM-USER-NAME": settings.user} if settings.user else {}
+        if settings.token:
+            self._headers["X-SLURM-USER-TOKEN"] = settings.token.get_secret_value().removeprefix("SLURM_JWT=")
+
+    async def sweep(self) -> JobList:
+        for version in self._versions:
+            status, text = await self._get(f"{self._url}/slurm/{version}/jobs")
+            if status == 404:
+                continue
+            if status in (401, 403, 511):
+                raise SourceError(f"slurmrestd refused the login (HTTP {status}); check user and token")
+            if status != 200:
+                raise SourceError(f"slurmrestd answered HTTP {status}; check slurmctld, and the token's expiry")
+            self._versions.sort(key=version.__ne__)
+            return self._listing(slurm.parse_json(text))
+        raise SourceError(f"{self._url} has no job list in {', '.join(self._versions)}; check url and api_version")
+
+    async def _get(self, url: str) -> tuple[int, str]:
+        try:
+            # No redirects: the token would follow them to another host.
+            async with (
+                aiohttp.ClientSession(headers=self._headers) as session,
+                session.get(url, ssl=self._tls, allow_redirects=False) as response,
+            ):
+                return response.status, await response.text(errors="replace")
+        except aiohttp.ClientResponseError:
+            raise SourceError(f"{self._url} does not speak HTTP; check url") from None
+        except aiohttp.ClientError as error:
+            raise SourceError(f"cannot reach slurmrestd: {printable(str(error))}") from None
+
+
+def slurm_source(settings: SlurmSettings) -> Source:
+    return SlurmRest(settings) if settings.url else SlurmCommands(settings)

@@ -1,0 +1,1 @@
+"""Switches by SNMP v2c and v3."""

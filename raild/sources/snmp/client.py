@@ -1,0 +1,111 @@
+"""`get` and `walk` on top of single requests, safe against agents that misbehave."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from raild.model.errors import SourceError
+
+Oid = tuple[int, ...]
+# None stands for noSuchObject, noSuchInstance and any type that raild has no use for.
+Value = int | bytes | None
+Rows = dict[Oid, int | bytes]
+
+MAX_WALK_SECONDS = 60
+
+
+def oid(text: str) -> Oid:
+    return tuple(map(int, text.split(".")))
+
+
+class AgentError(SourceError):
+    """The agent answered, but with an error status."""
+
+
+class TooBig(AgentError):
+    """The reply would not fit the agent's largest message."""
+
+
+class WalkCutOff(SourceError):
+    def __init__(self, reason: str, rows: Rows) -> None:
+        super().__init__(reason)
+        self.rows = rows
+
+
+class Transport(Protocol):
+    """One request and its reply."""
+
+    async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]: ...
+
+    async def get_bulk(self, after: Oid, count: int) -> list[tuple[Oid, Value]]:
+        """What follows `after`; empty at the end of the MIB."""
+
+    def close(self) -> None: ...
+
+
+class Client:
+    """Keeps one request in flight, however many tasks use it."""
+
+    def __init__(self, transport: Transport, values_per_request: int) -> None:
+        self._transport = transport
+        self._size = values_per_request
+        self._turn = asyncio.Lock()
+
+    async def get(self, oids: Sequence[Oid], into: Rows) -> None:
+        """Add the values that exist to `into`, which keeps them if a later request fails."""
+        done = 0
+        while done < len(oids):
+            batch = oids[done : done + self._size]
+            await self._get_batch(batch, into)
+            done += len(batch)
+
+    async def _get_batch(self, batch: Sequence[Oid], into: Rows, splits: int = 0) -> None:
+        try:
+            async with self._turn:
+                reply = await self._transport.get(batch)
+        except AgentError as error:
+            half = len(batch) // 2
+            if isinstance(error, TooBig) and half:
+                self._size = min(self._size, half)
+            elif not half or splits == 3:
+                # Finding the one value that fails would multiply the load on an agent in trouble.
+                return
+            for part in (batch[:half], batch[half:]):
+                await self._get_batch(part, into, splits + (not isinstance(error, TooBig)))
+            return
+        asked = set(batch)
+        into.update((name, value) for name, value in reply if name in asked and value is not None)
+
+    async def walk(self, root: Oid, max_rows: int) -> Rows:
+        """The values below `root`, by the rest of their OIDs."""
+        rows: Rows = {}
+        # Some agents give LLDP rows out of order, so only a true repeat ends the walk.
+        seen: set[Oid] = set()
+        last, deadline = root, time.monotonic() + MAX_WALK_SECONDS
+        while True:
+            if time.monotonic() > deadline:
+                raise WalkCutOff(f"it takes more than {MAX_WALK_SECONDS} s", rows)
+            try:
+                async with self._turn:
+                    reply = await self._transport.get_bulk(last, self._size)
+            except AgentError as error:
+                if not isinstance(error, TooBig) or self._size == 1:
+                    raise WalkCutOff(str(error), rows) from None
+                self._size //= 2
+                continue
+            if not reply:
+                return rows
+            for last, value in reply:
+                if last[: len(root)] != root:
+                    return rows
+                if last in seen:
+                    raise WalkCutOff("the agent repeats itself", rows)
+                if len(seen) == max_rows:
+                    raise WalkCutOff(f"it goes on past {max_rows:,} rows", rows)
+                seen.add(last)
+                if value is not None:
+                    rows[last[len(root) :]] = value
+
+    def close(self) -> None:
+        self._transport.close()

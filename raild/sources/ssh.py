@@ -1,0 +1,138 @@
+"""One kept SSH connection to a host whose key is known."""
+
+import asyncio
+import functools
+import os
+from pathlib import Path
+from typing import Self
+
+import asyncssh
+from pydantic import SecretStr, model_validator
+
+from raild.formats.text import decode
+from raild.formats.yaml_document import refusal
+from raild.model.errors import FormatError, SourceError
+from raild.model.names import printable
+from raild.sources.settings import RelativePath, SectionWithSecrets, split_address
+from raild.sources.shell import Reply
+
+MAX_REPLY_BYTES = 64 << 20
+CONNECT_SECONDS = 10
+_STOCK_KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
+
+
+class SshSettings(SectionWithSecrets):
+    secrets = ("key", "passphrase", "password")
+
+    user: str | None = None
+    key: SecretStr | None = None
+    passphrase: SecretStr | None = None
+    password: SecretStr | None = None
+    known_hosts: RelativePath | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        try:
+            if self.key:
+                _private_key(self.key, self.passphrase)
+        except (ValueError, asyncssh.KeyEncryptionError):
+            raise refusal("the key is not an SSH private key, or needs its passphrase", "key_file") from None
+        try:
+            self.host_keys()
+        except SourceError as error:
+            raise refusal(str(error), "known_hosts") from None
+        return self
+
+    def host_keys(self) -> asyncssh.SSHKnownHosts:
+        stock = [path for path in map(os.path.expanduser, _STOCK_KNOWN_HOSTS) if os.path.exists(path)]
+        paths = [self.known_hosts] if self.known_hosts else list(map(Path, stock))
+        try:
+            return _known_hosts(tuple((path, path.stat().st_mtime_ns) for path in paths))
+        except OSError as error:
+            raise SourceError(f"cannot read {error.filename} ({error.strerror}); make it with ssh-keyscan") from None
+        except (ValueError, FormatError):
+            raise SourceError(f"{paths[0]} is not a known_hosts file; make it with ssh-keyscan") from None
+
+
+@functools.lru_cache(maxsize=16)
+def _private_key(key: SecretStr, passphrase: SecretStr | None) -> asyncssh.SSHKey:
+    return asyncssh.import_private_key(key.get_secret_value(), passphrase.get_secret_value() if passphrase else None)
+
+
+@functools.lru_cache(maxsize=16)
+def _known_hosts(files: tuple[tuple[Path, int], ...]) -> asyncssh.SSHKnownHosts:
+    """Parsed once for each change of the files, not once for each of a thousand nodes."""
+    return asyncssh.import_known_hosts("\n".join(decode(path.read_bytes()) for path, _ in files))
+
+
+class SshShell:
+    def __init__(self, address: str, settings: SshSettings) -> None:
+        self._host, self._port = split_address(address, 22)
+        self._settings = settings
+        self._connection: asyncssh.SSHClientConnection | None = None
+        self._connecting = asyncio.Lock()
+
+    async def run(self, command: str, stdin: str = "") -> Reply:
+        where = f"{self._host}:{self._port}"
+        try:
+            connection = await self._connect()
+            process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
+                command, input=stdin.encode() or None, encoding=None
+            )
+            try:
+                output, errors = await asyncio.gather(_read(process.stdout), _read(process.stderr))
+                await process.wait_closed()
+            finally:
+                process.close()
+            return Reply(process.exit_status, output, errors)
+        except asyncssh.HostKeyNotVerifiable:
+            raise SourceError(
+                f"the host key of {where} is not the one in known_hosts, or is not there; "
+                "verify it, then add it with ssh-keyscan"
+            ) from None
+        except asyncssh.PermissionDenied:
+            raise SourceError(f"{where} refused the login; check ssh.user and its key or password") from None
+        except (OSError, asyncssh.Error) as error:
+            self.close()
+            raise SourceError(f"SSH to {where} failed: {printable(str(error)) or 'timed out'}") from None
+        except asyncio.CancelledError:
+            # Past its deadline. The connection may be dead without TCP knowing it yet.
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.abort()
+            self._connection = None
+
+    async def _connect(self) -> asyncssh.SSHClientConnection:
+        async with self._connecting:
+            if self._connection is None or self._connection.is_closed():
+                settings = self._settings
+                default_keys = None if settings.password else ()
+                self._connection = await asyncssh.connect(
+                    self._host,
+                    self._port,
+                    # A ProxyCommand or a forwarding in ~/.ssh/config must not change what raild does.
+                    config=None,
+                    username=settings.user or (),
+                    client_keys=[_private_key(settings.key, settings.passphrase)] if settings.key else default_keys,
+                    password=settings.password.get_secret_value() if settings.password else None,
+                    known_hosts=settings.host_keys(),
+                    x509_trusted_certs=None,
+                    agent_path=None,
+                    gss_host=None,
+                    connect_timeout=CONNECT_SECONDS,
+                    # AES-GCM first: it costs a quarter less than ChaCha20 here.
+                    encryption_algs="^aes128-gcm@openssh.com",
+                )
+            return self._connection
+
+
+async def _read(stream: asyncssh.SSHReader[bytes]) -> str:
+    data = bytearray()
+    while chunk := await stream.read(1 << 20):
+        data += chunk
+        if len(data) > MAX_REPLY_BYTES:
+            raise SourceError(f"the command printed more than {MAX_REPLY_BYTES >> 20} MiB")
+    return data.decode(errors="replace")

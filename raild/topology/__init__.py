@@ -1,0 +1,1 @@
+"""From what devices and the configuration say to the Fabric. Pure."""
