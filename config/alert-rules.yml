@@ -1,0 +1,115 @@
+# Needs recording-rules.yml.
+groups:
+  # raild has already applied its holds, so these have no `for`. The severity is the finding's own. What can
+  # change while a fault lasts, such as the jobs, is in annotations: as a label it would page again.
+  - name: raild-fabric
+    rules:
+      - alert: RaildLeafDown
+        expr: max without (instance) (instance:raild_finding:held{kind="leaf_down"})
+        labels: &severity
+          severity: "{{ $labels.severity }}"
+        annotations:
+          summary: A leaf switch is down.
+          runbook: docs/findings.md#leaf_down
+          description: &description >-
+            {{ with printf "instance:raild_finding_info:held{job=%q,cluster=%q,id=%q}" $labels.job $labels.cluster $labels.id | query }}{{ with first . -}}
+            {{ with .Labels.cluster }}{{ . }}: {{ end }}{{ .Labels.summary }}.{{ with .Labels.jobs }} Affected jobs: {{ . }}.{{ end }}
+            {{ .Labels.action }}{{ end }}{{ end }}
+          link: &link >-
+            {{ with printf "instance:raild_finding_info:held{job=%q,cluster=%q,id=%q}" $labels.job $labels.cluster $labels.id | query }}{{ first . | label "url" }}{{ end }}
+
+      - alert: RaildMonitorBlind
+        expr: max without (instance) (instance:raild_finding:held{kind="monitor_blind"})
+        labels: *severity
+        annotations:
+          summary: raild cannot see the fabric.
+          runbook: docs/findings.md#monitor_blind
+          description: *description
+          link: *link
+
+      - alert: RaildTargetUnreachable
+        expr: max without (instance) (instance:raild_finding:held{kind="target_unreachable"})
+        labels: *severity
+        annotations:
+          summary: A switch, a node or the scheduler does not answer raild.
+          runbook: docs/findings.md#target_unreachable
+          description: *description
+          link: *link
+
+      - alert: RaildEcmpImbalance
+        expr: max without (instance) (instance:raild_finding:held{kind="ecmp_imbalance"})
+        labels: *severity
+        annotations:
+          summary: One link of an equal-cost group is congested while others have room.
+          runbook: docs/findings.md#ecmp_imbalance
+          description: *description
+          link: *link
+
+      - alert: RaildQpSkew
+        expr: max without (instance) (instance:raild_finding:held{kind="qp_skew"})
+        labels: *severity
+        annotations:
+          summary: One port of a dual-port NIC is congested while the other has room.
+          runbook: docs/findings.md#qp_skew
+          description: *description
+          link: *link
+
+  - name: raild-itself
+    rules:
+      - alert: RaildDown
+        expr: up{job="raild"} == 0 or absent(up{job="raild"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: raild cannot be scraped, so nothing watches the fabric.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: >-
+            Prometheus cannot scrape raild{{ with $labels.instance }} at {{ . }}{{ end }}.
+            Run `systemctl status raild` on its host.
+
+      - alert: RaildStale
+        expr: raild_snapshot_age_seconds > 3 * raild_interval_seconds
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: raild answers, but has stopped evaluating.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: >-
+            What raild at {{ $labels.instance }} shows is {{ $value | humanizeDuration }} old.
+            Read `journalctl -u raild`, then restart it.
+
+      - alert: RaildReloadFailed
+        expr: raild_config_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: raild refused its new configuration.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: >-
+            raild at {{ $labels.instance }} still runs its old configuration, and may not survive a restart.
+            Its log names the line.
+
+      - alert: RaildStateNotSaved
+        expr: raild_state_last_write_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: raild cannot write its state file.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: >-
+            raild at {{ $labels.instance }} would forget recent changes if it restarted.
+            Check the disk that holds its state directory.
+
+      # Route this to a dead man's switch: a service that pages when it stops arriving.
+      - alert: RaildHeartbeat
+        expr: vector(1)
+        labels:
+          severity: heartbeat
+        annotations:
+          summary: Prometheus and Alertmanager are working.
+          runbook: docs/prometheus.md#the-heartbeat
+          description: This alert always fires. If it stops, raild's pages cannot reach anyone.

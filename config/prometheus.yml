@@ -1,0 +1,19 @@
+# A whole Prometheus configuration. In an existing one, add the rule files and the scrape job.
+global:
+  scrape_interval: 10s
+  evaluation_interval: 10s
+
+rule_files:
+  - recording-rules.yml
+  - alert-rules.yml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["127.0.0.1:9093"]
+
+scrape_configs:
+  # RaildDown looks for this job name.
+  - job_name: raild
+    static_configs:
+      - targets: ["127.0.0.1:17245"]

@@ -1,0 +1,30 @@
+# raild's configuration. Paths are relative to this file, and every section is optional.
+# Try it with: raild check -c raild.yml --connect
+
+listen: 127.0.0.1:17245
+interval: 10s
+# cluster: prod-a                      # names this fabric in pages
+# external_url: https://raild.example  # the base of links in pages
+
+# switches:
+#   - names: leaf[01-08],spine[1-4]    # a Slurm host list, or a YAML list
+#     address: "{name}.mgmt"           # host or host:port; by default the name
+#     snmp: {version: 2c, community_file: secrets/community}
+#   - names: leaf[09-16]
+#     snmp:
+#       version: 3
+#       user: raild
+#       password_file: secrets/snmp_password
+#       auth_protocol: sha256
+#       privacy_protocol: aes128
+
+# nodes:
+#   - names: gpu[001-064]
+#     ssh: {user: raild, key_file: secrets/id_ed25519, known_hosts: known_hosts}
+#     roles: {mlx5_bond_0: storage}    # only where raild guesses wrong
+
+# cabling: cabling.csv                 # for what LLDP cannot tell: node,hca,gpu_index,switch,port
+
+# jobs:
+#   slurm: {}                          # squeue on this host; or {via: login1, ssh: {...}}; or {url: ...}
+#   file: jobs.yml                     # - {job_id: "4242", nodes: "gpu[001-004]"}
