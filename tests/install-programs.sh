@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs the Debian programs that the tests run, as root, without starting their services.
+set -eu
+
+missing=
+while read -r program package; do
+    PATH=$PATH:/usr/sbin:/sbin command -v "$program" >/dev/null || [ -e "$program" ] ||
+        ls /usr/lib/*/"$program" >/dev/null 2>&1 || missing="$missing $package"
+done <<LIST
+ip iproute2
+sysctl procps
+setpriv util-linux
+ethtool ethtool
+snmpd snmpd
+lldpd lldpd
+sshd openssh-server
+munged munge
+slurmctld slurmctld
+slurmd slurmd
+squeue slurm-client
+slurmrestd slurmrestd
+slurm-wlm/auth_jwt.so slurm-wlm-jwt-plugin
+prometheus prometheus
+prometheus-alertmanager prometheus-alertmanager
+systemd-analyze systemd
+LIST
+[ -n "$missing" ] || exit 0
+
+if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    echo "Some tests need programs that are missing. On Debian, as root:"
+    echo "  apt-get install --no-install-recommends$missing"
+    [ "${CI-}" != true ]
+    exit
+fi
+
+# A package's scripts ask this file before they start a service.
+policy=/usr/sbin/policy-rc.d
+if [ -e $policy ] || [ -L $policy ]; then
+    mv $policy $policy.before-raild
+    trap 'mv $policy.before-raild $policy' EXIT
+else
+    trap 'rm -f $policy' EXIT
+fi
+trap 'exit 130' INT TERM HUP
+printf '#!/bin/sh\nexit 101\n' >$policy
+chmod +x $policy
+apt-get update -qq
+# shellcheck disable=SC2086
+DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $missing

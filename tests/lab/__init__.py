@@ -1,0 +1,1 @@
+"""Real programs, on loopback and in network namespaces that the tests make."""

@@ -1,0 +1,66 @@
+"""Real Prometheus and Alertmanager on the shipped configuration, with only its waits shortened."""
+
+import json
+import re
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlencode
+
+from tests.corpus import ROOT
+from tests.lab.programs import need, wait_for
+
+
+class Alerting:
+    def __init__(self, lab):
+        prometheus, alertmanager = need("prometheus", "prometheus-alertmanager")
+        self._host = lab.host
+        folder = shutil.copytree(ROOT / "config", lab.host.folder / "config")
+        for name, key in (("prometheus", r"\w+_interval"), ("alertmanager", "group_wait|group_interval")):
+            path = folder / f"{name}.yml"
+            path.write_text(re.sub(rf"({key}): \w+", r"\1: 1s", path.read_text()))
+        self._received = received = []
+
+        class Hook(BaseHTTPRequestHandler):
+            def do_POST(self):
+                received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.send_response(200)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        server = lab.host.call(ThreadingHTTPServer, ("127.0.0.1", 5001), Hook)
+        threading.Thread(target=server.serve_forever).start()
+        lab.stack.callback(server.server_close)
+        lab.stack.callback(server.shutdown)
+        lab.host.start(
+            alertmanager,
+            f"--config.file={folder}/alertmanager.yml",
+            f"--storage.path={folder}/alertmanager",
+            "--web.listen-address=127.0.0.1:9093",
+            "--cluster.listen-address=",
+        )
+        lab.host.start(
+            prometheus,
+            f"--config.file={folder}/prometheus.yml",
+            f"--storage.tsdb.path={folder}/data",
+            "--web.listen-address=127.0.0.1:9090",
+            "--rules.alert.resend-delay=2s",
+        )
+        wait_for(lambda: self.delivered("heartbeat"), "the heartbeat")
+
+    def delivered(self, receiver, name=None):
+        """One entry for each alert of each notification."""
+        alerts = [
+            alert for message in list(self._received) if message["receiver"] == receiver for alert in message["alerts"]
+        ]
+        return [alert for alert in alerts if name in (None, alert["labels"]["alertname"])]
+
+    def api(self, route, **query):
+        status, text = self._host.fetch(f"http://127.0.0.1:9090/api/v1/{route}?{urlencode(query)}")
+        assert status == 200, text
+        return json.loads(text)["data"]
+
+    def query(self, expression):
+        return [(row["metric"], float(row["value"][1])) for row in self.api("query", query=expression)["result"]]

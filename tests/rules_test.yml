@@ -1,0 +1,176 @@
+# For `promtool test rules`. Every rule has a case, and test_shipped.py checks that it does.
+rule_files:
+  - ../config/recording-rules.yml
+  - ../config/alert-rules.yml
+evaluation_interval: 1m
+group_eval_order: [raild-findings, raild-totals, raild-fabric, raild-itself]
+
+tests:
+  - name: a dead leaf pages, holds while raild is down and starting, and resolves only when raild says so
+    interval: 1m
+    input_series:
+      - series: up{job="raild", instance="a"}
+        values: 1 1 1 0x19 1 1 1 0 0
+      - series: raild_ready{job="raild", instance="a"}
+        values: 1 1 1 stale _x19 0 1 1 stale
+      - series: raild_finding{job="raild", instance="a", cluster="prod", id="L", kind="leaf_down", severity="critical", switch="leaf04", rail="3"}
+        values: _ 1 1 stale _x20 1 stale
+      - series: raild_finding_info{job="raild", instance="a", cluster="prod", id="L", summary="leaf04 (rail 3) is down", jobs="4242 (rank 3)", action="Check it.", url="http://r/?finding=L"}
+        values: _ 1 1 stale _x20 1 stale
+      # Another cluster has a leaf of the same name, and so a finding of the same id.
+      - series: raild_finding_info{job="raild", instance="b", cluster="other", id="L", summary="not this one"}
+        values: 1x30
+    promql_expr_test:
+      - expr: count(instance:raild_finding:held)
+        eval_time: 20m
+        exp_samples: [{labels: "{}", value: 1}]
+      - expr: count(instance:raild_finding_info:held{cluster="prod"})
+        eval_time: 20m
+        exp_samples: [{labels: "{}", value: 1}]
+    alert_rule_test:
+      - {eval_time: 0m, alertname: RaildLeafDown}
+      - eval_time: 1m
+        alertname: RaildLeafDown
+        exp_alerts: &leaf
+          - exp_labels: {job: raild, cluster: prod, id: L, kind: leaf_down, severity: critical, switch: leaf04, rail: 3}
+            exp_annotations:
+              summary: A leaf switch is down.
+              runbook: docs/findings.md#leaf_down
+              description: "prod: leaf04 (rail 3) is down. Affected jobs: 4242 (rank 3). Check it."
+              link: http://r/?finding=L
+      - {eval_time: 20m, alertname: RaildLeafDown, exp_alerts: *leaf}
+      - {eval_time: 23m, alertname: RaildLeafDown, exp_alerts: *leaf}
+      - {eval_time: 25m, alertname: RaildLeafDown}
+      # A later outage of raild does not bring it back.
+      - {eval_time: 27m, alertname: RaildLeafDown}
+
+  - name: each kind of finding has its alert, with the finding's own severity, once for two instances
+    interval: 1m
+    input_series:
+      - {series: 'raild_finding{job="raild", instance="a", id="B", kind="monitor_blind", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="b", id="B", kind="monitor_blind", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="T", kind="target_unreachable", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="E", kind="ecmp_imbalance", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="Q", kind="qp_skew", severity="info"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="B", summary="Blind", action="Act.", url="b"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="T", summary="Silent", action="Act.", url="t"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="E", summary="Uneven", action="Act.", url="e"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="Q", summary="{{ 1 }}", action="Act.", url="q"}', values: 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RaildLeafDown}
+      - eval_time: 1m
+        alertname: RaildMonitorBlind
+        exp_alerts:
+          - exp_labels: {job: raild, id: B, kind: monitor_blind, severity: critical}
+            exp_annotations:
+              {summary: raild cannot see the fabric., runbook: "docs/findings.md#monitor_blind", description: Blind. Act., link: b}
+      - eval_time: 1m
+        alertname: RaildTargetUnreachable
+        exp_alerts:
+          - exp_labels: {job: raild, id: T, kind: target_unreachable, severity: warning}
+            exp_annotations:
+              summary: A switch, a node or the scheduler does not answer raild.
+              runbook: docs/findings.md#target_unreachable
+              description: Silent. Act.
+              link: t
+      - eval_time: 1m
+        alertname: RaildEcmpImbalance
+        exp_alerts:
+          - exp_labels: {job: raild, id: E, kind: ecmp_imbalance, severity: warning}
+            exp_annotations:
+              summary: One link of an equal-cost group is congested while others have room.
+              runbook: docs/findings.md#ecmp_imbalance
+              description: Uneven. Act.
+              link: e
+      - eval_time: 1m
+        alertname: RaildQpSkew
+        exp_alerts:
+          - exp_labels: {job: raild, id: Q, kind: qp_skew, severity: info}
+            exp_annotations:
+              summary: One port of a dual-port NIC is congested while the other has room.
+              runbook: docs/findings.md#qp_skew
+              description: "{{ 1 }}. Act."
+              link: q
+
+  - name: raild itself
+    interval: 1m
+    input_series:
+      - {series: 'up{job="raild", instance="a"}', values: 1 0 1 1 0x10}
+      - {series: 'raild_interval_seconds{job="raild", instance="b"}', values: 10x10}
+      - {series: 'raild_snapshot_age_seconds{job="raild", instance="b"}', values: 5 12 5 60 120}
+      - {series: 'raild_config_last_reload_successful{job="raild", instance="b"}', values: 1 1 0x10}
+      - {series: 'raild_state_last_write_successful{job="raild", instance="b"}', values: 1 1 0x10}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RaildDown}
+      - eval_time: 6m
+        alertname: RaildDown
+        exp_alerts:
+          - exp_labels: {job: raild, instance: a, severity: critical}
+            exp_annotations:
+              summary: raild cannot be scraped, so nothing watches the fabric.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: Prometheus cannot scrape raild at a. Run `systemctl status raild` on its host.
+      - {eval_time: 2m, alertname: RaildStale}
+      - eval_time: 4m
+        alertname: RaildStale
+        exp_alerts:
+          - exp_labels: {job: raild, instance: b, severity: critical}
+            exp_annotations:
+              summary: raild answers, but has stopped evaluating.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: What raild at b shows is 2m 0s old. Read `journalctl -u raild`, then restart it.
+      - {eval_time: 6m, alertname: RaildReloadFailed}
+      - eval_time: 7m
+        alertname: RaildReloadFailed
+        exp_alerts:
+          - exp_labels: {job: raild, instance: b, severity: warning}
+            exp_annotations:
+              summary: raild refused its new configuration.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: raild at b still runs its old configuration, and may not survive a restart. Its log names the line.
+      - {eval_time: 6m, alertname: RaildStateNotSaved}
+      - eval_time: 7m
+        alertname: RaildStateNotSaved
+        exp_alerts:
+          - exp_labels: {job: raild, instance: b, severity: warning}
+            exp_annotations:
+              summary: raild cannot write its state file.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: raild at b would forget recent changes if it restarted. Check the disk that holds its state directory.
+
+  - name: with no scrape job at all, raild counts as down and the heartbeat still beats
+    interval: 1m
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RaildDown
+        exp_alerts:
+          - exp_labels: {job: raild, severity: critical}
+            exp_annotations:
+              summary: raild cannot be scraped, so nothing watches the fabric.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: Prometheus cannot scrape raild. Run `systemctl status raild` on its host.
+      - eval_time: 0m
+        alertname: RaildHeartbeat
+        exp_alerts:
+          - exp_labels: {severity: heartbeat}
+            exp_annotations:
+              summary: Prometheus and Alertmanager are working.
+              runbook: docs/prometheus.md#the-heartbeat
+              description: This alert always fires. If it stops, raild's pages cannot reach anyone.
+
+  - name: totals
+    interval: 1m
+    input_series:
+      - {series: 'raild_rail_transmit_bytes_per_second{rail="3", unit="a"}', values: 10}
+      - {series: 'raild_rail_transmit_bytes_per_second{rail="3", unit="b"}', values: 20}
+      - {series: 'raild_rail_links_down{rail="3", unit="a"}', values: 4}
+      - {series: 'raild_rail_links_down{rail="3", unit="b"}', values: 1}
+      - {series: 'raild_job_transmit_bytes_per_second{job_id="7", rail="0"}', values: 1}
+      - {series: 'raild_job_transmit_bytes_per_second{job_id="7", rail="1"}', values: 2}
+    promql_expr_test:
+      - expr: rail:raild_rail_transmit_bytes_per_second:sum + 0
+        exp_samples: [{labels: '{rail="3"}', value: 30}]
+      - expr: rail:raild_rail_links_down:sum + 0
+        exp_samples: [{labels: '{rail="3"}', value: 5}]
+      - expr: job_id:raild_job_transmit_bytes_per_second:sum + 0
+        exp_samples: [{labels: '{job_id="7"}', value: 3}]

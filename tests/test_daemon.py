@@ -1,0 +1,168 @@
+"""The daemon and the commands as processes, against the simulator's real SNMP and SSH."""
+
+import asyncio
+import json
+import re
+import signal
+import socket
+import threading
+from concurrent.futures import Future
+
+import pytest
+
+from raild.sim.cluster import Cluster
+from raild.sim.servers import serving
+from tests.lab.daemon import RAILD, Raild, fetch
+from tests.lab.programs import Process, run, wait_for
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    """The simulator in a thread, and a configuration for one unit's rail-3 leaf and nodes."""
+    cluster, ready, stop = Cluster(), Future(), threading.Event()
+
+    async def serve():
+        async with serving(cluster, tmp_path) as targets:
+            ready.set_result(targets)
+            await asyncio.to_thread(stop.wait)
+
+    thread = threading.Thread(target=asyncio.run, args=[serve()])
+    thread.start()
+    targets = ready.result(30)
+    yield cluster, targets | {"switches": targets["switches"][3:4], "nodes": targets["nodes"][:4]}
+    stop.set()
+    thread.join()
+
+
+def ready(raild):
+    wait_for(lambda: raild.get("/-/ready")[0] == 200 and set(raild.values("raild_target_up")) == {1}, "every target")
+    return raild
+
+
+def test_reload_applies_a_good_file_and_keeps_the_old_one_for_a_bad(simulated, tmp_path):
+    _, targets = simulated
+    with Raild(tmp_path, targets) as raild:
+
+        def reload():
+            before = raild.process.output.count("\n")
+            raild.process.popen.send_signal(signal.SIGHUP)
+            return wait_for(
+                lambda: [x for x in raild.process.output.splitlines()[before:] if "raild.yml" in x], "a reload"
+            )[0]
+
+        ready(raild).path.write_text("interval: 1s\nswitchs: []\n")
+        assert "keeping the old configuration" in (line := reload())
+        assert "line 2: switchs: unknown key; did you mean switches?" in line
+        assert raild.values("raild_config_last_reload_successful") == [0]
+        assert len(raild.values("raild_target_up")) == 6
+
+        wait_for(lambda: any(raild.values("raild_rail_transmit_bytes_total", rail="3")), "traffic")
+        (before,) = raild.values("raild_rail_transmit_bytes_total", rail="3")
+        raild.settings["nodes"] = targets["nodes"][1:]
+        raild.write()
+        assert "reloaded" in reload()
+        wait_for(lambda: not raild.values("raild_target_up", target="gpu001"), "gpu001 to go")
+        assert raild.values("raild_config_last_reload_successful") == [1]
+        assert raild.values("raild_rail_transmit_bytes_total", rail="3")[0] >= before
+        assert (raild.values("raild_nic_up", node="gpu001"), raild.kinds()) == ([], [])
+    assert raild.process.popen.returncode == 0
+    assert "Traceback" not in raild.process.output
+
+
+def test_hung_node_and_bad_jobs_file_cost_only_themselves(simulated, tmp_path):
+    cluster, targets = simulated
+    with Raild(tmp_path, targets) as raild:
+        ready(raild)
+        cluster.nodes["gpu001"].managed = False
+        (tmp_path / "jobs.yml").write_text("- {job_id: 1, nodes: 'gpu[1'}\n")
+        wait_for(lambda: raild.kinds() == ["target_unreachable"] * 2, "two warnings")
+        errors = {target["target"]: target["error"] for target in raild.api("status")["targets"] if target["error"]}
+        assert errors.keys() == {"gpu001", "jobs_file"}
+        assert "no complete answer" in errors["gpu001"] and "jobs.yml: line 1" in errors["jobs_file"]
+        assert (len(raild.values("raild_nic_up", node="gpu001")), len(raild.values("raild_nic_up"))) == (0, 24)
+        located = raild.command("locate", "--job", "4242", "--rank", "11")
+        assert located.stdout.splitlines()[1].split() == [
+            "4242",
+            "11",
+            "gpu002",
+            "3",
+            "mlx5_3",
+            "3",
+            "leaf01",
+            "leaf04",
+            "swp2",
+            "up",
+        ]
+        assert "out of date" in located.stderr
+        assert "gpu002" in raild.command("locate", "198.18.3.20").stdout
+        cluster.nodes["gpu001"].managed = True
+        (tmp_path / "jobs.yml").write_text("[]")
+        wait_for(lambda: raild.kinds() == [], "both to resolve")
+        assert raild.command("status").returncode == 0
+
+
+def test_systemd_hears_of_readiness_reloads_and_life(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("")
+        manager.settimeout(30)
+        environment = {"NOTIFY_SOCKET": "@" + manager.getsockname()[1:].decode(), "WATCHDOG_USEC": "300000"}
+
+        def hear(*messages):
+            for message in messages:
+                wait_for(lambda m=message: manager.recv(999).decode().startswith(m), message)
+
+        with Raild(tmp_path, {}, env=environment) as raild:
+            hear("READY=1", "WATCHDOG=1", "WATCHDOG=1", "STATUS=0 of 0 targets")
+            raild.process.popen.send_signal(signal.SIGHUP)
+            hear("RELOADING=1", "READY=1")
+            refused = raild.command("status")
+            assert (refused.returncode, "no all-clear" in refused.stderr) == (2, True)
+
+
+def test_command_that_cannot_do_its_job_says_why_and_exits_2(tmp_path):
+    (tmp_path / "bad.yml").write_text("interval: fast\n")
+    with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        (tmp_path / "taken.yml").write_text(f"listen: 127.0.0.1:{taken.getsockname()[1]}\nstate_dir: state\n")
+        for arguments, message in [
+            ("run -c bad.yml", "bad.yml: line 1: interval: should be a duration"),
+            ("check -c none.yml", "cannot read none.yml"),
+            ("run -c taken.yml", "Address already in use"),
+            (f"status --url 127.0.0.1:{closed.getsockname()[1]}", "no raild answers at"),
+            ("locate --rank 3", "give --job ID"),
+            ("demo --scenario fire", "choose one of leaf-down"),
+            ("demo --listen :17245", "loopback only"),
+            ("init bad.yml", "cannot write"),
+        ]:
+            result = run(*RAILD, *arguments.split(), cwd=tmp_path, check=False)
+            assert (result.returncode, len(result.stderr.splitlines())) == (2, 1), result.stderr
+            assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "where", "evidence"),
+    [
+        ("leaf-down", "leaf_down", {"switch": "leaf04", "rail": 3, "unit": "leaf01"}, "4242, ranks 3, 11, 27, 43"),
+        ("ecmp-imbalance", "ecmp_imbalance", {"switch": "leaf04", "rail": 3, "unit": "leaf01"}, "ratio 2.50"),
+        ("qp-skew", "qp_skew", {"node": "gpu002", "hca": "mlx5_bond_3", "rail": 3, "unit": "leaf01"}, "ratio 1.25"),
+        (
+            "target-unreachable",
+            "target_unreachable",
+            {"switch": "leaf04", "rail": 3, "unit": "leaf01"},
+            "only management",
+        ),
+        ("monitor-blind", "monitor_blind", {}, "raild is blind"),
+    ],
+)
+def test_demo(tmp_path, scenario, kind, where, evidence):
+    demo = Process([*RAILD, "demo", "--listen", "127.0.0.1:0", "--scenario", scenario], tmp_path / "demo.log")
+    try:
+        wait_for(lambda: "Ctrl-C" in demo.output or demo.popen.poll() is not None, "the finding", seconds=120)
+        url = re.search(r"raild is at (\S+)", demo.output)[1]
+        findings = json.loads(fetch(f"{url}/api/v1/findings")[1])["findings"]
+        assert [(finding["kind"], finding["where"]) for finding in findings] == [(kind, where)]
+        assert evidence in demo.output.partition("No open findings.")[2]
+    finally:
+        status = demo.stop(signal.SIGINT)
+        print(demo.output)
+    assert (status, "Traceback" in demo.output) == (0, False)

@@ -1,0 +1,199 @@
+import pytest
+
+from raild.model.finding import JobImpact, Severity, Where
+from raild.model.inventory import CablingRow
+from tests.rig import TICKS, Rig
+
+SIGHT = {
+    "everything": {},
+    "nodes only": {"polled": ("gpu",)},
+    "switches only": {"polled": ("leaf", "spine")},
+    "nodes and leaves": {"polled": ("gpu", "leaf")},
+    "nodes and spines": {"polled": ("gpu", "spine")},
+    "no spine tier": {"spines": 0},
+}
+
+
+@pytest.mark.parametrize("moment", range(TICKS))
+@pytest.mark.parametrize("options", SIGHT.values(), ids=SIGHT)
+def test_dead_leaf_is_one_finding_within_two_intervals(options, moment):
+    rig = Rig(units=2, **options).run(2 + moment / TICKS)
+    rig.off.add("leaf4")
+    finding = rig.run(2).finding
+    assert (finding.kind, finding.severity) == ("leaf_down", Severity.CRITICAL)
+    assert finding.where == Where(switch="leaf4", rail=3, unit="leaf1")
+    assert finding.summary == "leaf4 (rail 3) is down: 4 nodes lost their rail-3 link"
+    assert finding.impact.nodes == ("gpu1", "gpu2", "gpu3", "gpu4")
+    assert finding.impact.jobs == (JobImpact("42", (3, 7, 11, 15)),)
+    assert rig.run(10).finding.since == finding.since
+    assert rig.report.leaf_up == {f"leaf{n}": n != 4 for n in range(1, 9)}
+    rig.off.clear()
+    assert rig.run(1).kinds == []
+    assert rig.run(6).kinds_ever == ["leaf_down"]
+
+
+def unplug(*selections):
+    def act(rig):
+        for device, far in selections:
+            rig.cut.update(rig.toward(device, far))
+
+    return act
+
+
+def reboot_unit(rig):
+    """Links drop first, then the nodes go, and SSH returns before the links do."""
+    wires = {end for node in rig.nodes for end in rig.ports[node]}
+    rig.cut |= wires
+    rig.run(2).off.update(rig.nodes)
+    rig.run(6).off.clear()
+    rig.run(2).cut -= wires
+
+
+HARMLESS = {
+    "one cable": lambda rig: rig.cut.add(rig.wire("gpu1", 3)),
+    "all NIC cables but one": lambda rig: rig.cut.update(rig.wire(node, 3) for node in rig.nodes[1:]),
+    "the uplinks, while the NICs have link": unplug(("leaf4", "spine")),
+    "a spine": lambda rig: rig.off.add("spine1"),
+    "both spines": lambda rig: rig.off.update(["spine1", "spine2"]),
+    "a node": lambda rig: rig.off.add("gpu1"),
+    "the leaf's management": lambda rig: rig.silent.add("leaf4"),
+    "the whole unit reboots": reboot_unit,
+}
+
+
+@pytest.mark.parametrize("options", SIGHT.values(), ids=SIGHT)
+@pytest.mark.parametrize("event", HARMLESS.values(), ids=HARMLESS)
+def test_these_are_not_a_dead_leaf(event, options):
+    rig = Rig(**options).run(2)
+    event(rig)
+    assert "leaf_down" not in rig.run(8).kinds_ever
+
+
+def test_long_dead_cables_do_not_convict_a_leaf_whose_rack_loses_management():
+    rig = Rig(spines=0).run(2)
+    rig.cut |= {rig.wire("gpu1", 3), rig.wire("gpu2", 3)}
+    rig.run(3).silent |= {"leaf4", "gpu3", "gpu4"}
+    assert "leaf_down" not in rig.run(8).kinds_ever
+
+
+def test_nodes_that_were_already_off_do_not_hide_a_dead_leaf():
+    rig = Rig(nodes=6, spines=0).run(2)
+    rig.off |= {"gpu1", "gpu2", "gpu3", "gpu4"}
+    rig.run(3).off.add("leaf4")
+    assert "leaf_down" in rig.run(2).kinds
+
+
+def test_leaf_that_answers_with_every_port_dark_is_down():
+    rig = Rig().run(2)
+    unplug(("leaf4", ""))(rig)
+    assert "leaf4 itself answers, and has none of these links up" in rig.run(2).finding.evidence
+
+
+def test_page_stays_while_a_booting_leaf_has_only_its_uplinks():
+    rig = Rig().run(2)
+    rig.off.add("leaf4")
+    unplug(("leaf4", "gpu"))(rig.run(2))
+    rig.off.clear()
+    assert rig.run(5).finding.held
+    rig.cut.clear()
+    assert rig.run(1).kinds == []
+
+
+def test_only_management_lost():
+    rig = Rig().run(2)
+    rig.silent.add("leaf4")
+    finding = rig.run(5).finding
+    assert (finding.kind, finding.severity) == ("target_unreachable", Severity.WARNING)
+    assert "only management is lost" in finding.summary
+    assert rig.report.leaf_up["leaf4"] is True
+    rig.off.add("leaf4")
+    assert rig.run(2).kinds == ["leaf_down"]
+
+
+def test_one_lost_poll_is_nothing():
+    rig = Rig().run(2)
+    rig.silent |= set(rig.polled)
+    rig.run(1).silent.clear()
+    assert rig.run(5).kinds_ever == []
+
+
+def test_blindness_is_one_finding_and_keeps_the_page():
+    rig = Rig().run(2)
+    rig.off.add("leaf4")
+    since = rig.run(2).finding.since
+    rig.silent |= {*rig.polled, "slurm"}
+    assert rig.run(10).kinds == ["leaf_down", "monitor_blind"]
+    assert (rig.report.findings[0].held, rig.report.findings[0].since) == (True, since)
+    assert rig.report.leaf_up == {"leaf4": False}
+    assert rig.restart().run(10).kinds == ["leaf_down", "monitor_blind"]
+    rig.silent.clear()
+    assert rig.run(2).finding.since == since
+    assert rig.run(5).kinds_ever == ["leaf_down", "monitor_blind"]
+
+
+def test_losing_every_node_but_no_switch_is_one_warning():
+    rig = Rig(nodes=60, gpus=2).run(2)
+    rig.silent |= set(rig.nodes)
+    assert rig.run(8).kinds_ever == ["target_unreachable"]
+    assert rig.finding.summary == "raild has lost all or nearly all of its 60 nodes"
+
+
+def test_restart_keeps_the_finding_from_its_first_report():
+    rig = Rig().run(2)
+    rig.off.add("leaf4")
+    before = rig.run(3).finding
+    assert rig.restart().finding.since == before.since
+    for _ in range(3 * TICKS):
+        assert rig.run(1 / TICKS).finding.id == before.id
+    assert rig.finding == before
+
+
+def test_leaf_that_died_while_raild_was_stopped():
+    rig = Rig().run(2)
+    rig.off.add("leaf4")
+    assert rig.restart().run(1).finding.impact.jobs == (JobImpact("42", (3, 7, 11, 15)),)
+
+
+def test_leaf_that_was_dead_before_raild_first_ran_is_found_from_the_cabling_table():
+    rig = Rig()
+    rig.off.add("leaf4")
+    rig.declared["cabling"] = tuple(CablingRow(node, "mlx5_6", 3, "leaf4") for node in rig.nodes)
+    rig.configure()
+    assert rig.run(6).finding.where == Where(switch="leaf4", rail=3, unit="leaf1")
+
+
+def test_taking_a_dead_leaf_out_of_the_configuration_retires_it():
+    rig = Rig().run(2)
+    rig.off.add("leaf4")
+    rig.run(3).polled.remove("leaf4")
+    rig.configure()
+    assert rig.run(2).kinds == []
+    assert "leaf4" not in rig.fabric.switches
+
+
+@pytest.mark.parametrize("dual", ["bond", "functions"])
+@pytest.mark.parametrize("layout", ["dual_leaf", "dual_rail"])
+def test_one_leaf_of_a_pair_is_a_warning_and_both_are_critical(layout, dual):
+    rig = Rig(layout, dual=dual).run(2)
+    rig.off.add("leaf1")
+    assert rig.run(2).finding.severity is Severity.WARNING
+    assert "half bandwidth" in rig.finding.summary
+    rig.off.add("leaf2")
+    assert [(f.kind, f.severity) for f in rig.run(2).report.findings] == [("leaf_down", Severity.CRITICAL)] * 2
+
+
+@pytest.mark.parametrize("spines", [0, 2])
+def test_top_of_rack_leaf_has_no_rail_and_takes_every_rank(spines):
+    rig = Rig("top_of_rack", units=2, nodes=2, spines=spines).run(2)
+    rig.off.add("leaf2")
+    assert rig.run(2).finding.where == Where(switch="leaf2", unit="leaf2")
+    assert rig.finding.impact.jobs == (JobImpact("42", tuple(range(8, 16))),)
+
+
+def test_jobs_are_kept_while_the_scheduler_is_down():
+    rig = Rig().run(2)
+    rig.silent.add("slurm")
+    rig.off.add("leaf4")
+    assert rig.restart().run(4).kinds == ["leaf_down", "target_unreachable"]
+    assert rig.report.findings[0].impact.jobs[0].job_id == "42"
+    assert rig.report.jobs_stale

@@ -1,0 +1,87 @@
+"""The files in config/, dashboards/ and systemd/, checked by the programs that read them."""
+
+import json
+import re
+import sys
+
+import pytest
+import yaml
+
+from tests.corpus import ROOT
+from tests.lab.daemon import RAILD
+from tests.lab.programs import need, run
+
+RULES = [
+    rule
+    for name in ("recording", "alert")
+    for group in yaml.safe_load((ROOT / f"config/{name}-rules.yml").read_text())["groups"]
+    for rule in group["rules"]
+]
+
+
+def test_rules_pass_their_cases():
+    need("promtool")
+    run("promtool", "check", "config", ROOT / "config/prometheus.yml")
+    run("promtool", "test", "rules", ROOT / "tests/rules_test.yml")
+
+
+def test_every_rule_has_a_case_that_expects_something():
+    groups = yaml.safe_load((ROOT / "tests/rules_test.yml").read_text())["tests"]
+    cases = [case for group in groups for key in ("alert_rule_test", "promql_expr_test") for case in group.get(key, ())]
+    tested = " ".join(
+        case.get("alertname") or case["expr"] for case in cases if {"exp_alerts", "exp_samples"} & case.keys()
+    )
+    assert [name for rule in RULES if (name := rule.get("alert") or rule["record"]) not in tested] == []
+
+
+@pytest.mark.parametrize("runbook", sorted({rule["annotations"]["runbook"] for rule in RULES if "alert" in rule}))
+def test_runbook_exists(runbook):
+    page, anchor = runbook.split("#")
+    headings = re.findall(r"(?m)^#+ (.*)", (ROOT / page).read_text())
+    assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    ("severity", "receiver"),
+    [("critical", "pager"), ("warning", "tickets"), ("info", "nobody"), ("heartbeat", "heartbeat")],
+)
+def test_routes(severity, receiver):
+    need("amtool")
+    config = f"--config.file={ROOT}/config/alertmanager.yml"
+    assert run("amtool", "config", "routes", "test", config, f"severity={severity}").stdout.split() == [receiver]
+
+
+def test_unit_is_clean_and_hardened(tmp_path):
+    need("systemd-analyze")
+    unit = tmp_path / "raild.service"
+    # verify insists that the program exists.
+    unit.write_text((ROOT / "systemd/raild.service").read_text().replace("/opt/raild/bin/raild", sys.executable))
+    verdict = run("systemd-analyze", "verify", "--recursive-errors=no", unit)
+    assert verdict.stdout + verdict.stderr == ""
+    run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_dashboard_follows_the_conventions():
+    board = json.loads((ROOT / "dashboards/rail.json").read_text())
+    assert [variable["name"] for variable in board["templating"]["list"]] == ["datasource", "job", "instance", "rail"]
+    for panel in board["panels"]:
+        assert panel["type"] in ("stat", "table", "timeseries")
+        assert panel["title"] and panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
+        assert panel["datasource"]["uid"] == "${datasource}"
+        selectors = re.findall(r"raild_\w+(\{.*?\})?", panel["targets"][0]["expr"])
+        assert selectors and all('job=~"$job", instance=~"$instance"' in selector for selector in selectors)
+
+
+def test_init_writes_the_shipped_files_and_keeps_what_is_there(tmp_path):
+    folder = tmp_path / "etc/raild"
+    run(*RAILD, "init", folder)
+    shipped = {path.name: path for path in (ROOT / "config").iterdir()}
+    shipped |= {
+        name: ROOT / name for name in ("dashboards/rail.json", "dashboards/provisioning.yml", "systemd/raild.service")
+    }
+    written = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert written == {name: path.read_bytes() for name, path in shipped.items()}
+    assert "is valid" in run(*RAILD, "check", "-c", folder / "raild.yml").stdout
+    (folder / "raild.yml").write_text("interval: 5s\n")
+    assert f"kept   {folder}/raild.yml" in run(*RAILD, "init", folder).stdout
+    assert (folder / "raild.yml").read_text() == "interval: 5s\n"
