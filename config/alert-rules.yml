@@ -80,6 +80,16 @@ groups:
             What raild at {{ $labels.instance }} shows is {{ $value | humanizeDuration }} old.
             Read `journalctl -u raild`, then restart it.
 
+      - alert: RaildNoTargets
+        expr: raild_ready == 1 unless on (job, instance) raild_target_up{source!~"slurm|file"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: raild polls no switch and no node.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: raild at {{ $labels.instance }} watches nothing. Name the devices in its configuration.
+
       - alert: RaildReloadFailed
         expr: raild_config_last_reload_successful == 0
         for: 5m

@@ -138,6 +138,23 @@ tests:
               runbook: docs/prometheus.md#when-raild-itself-fails
               description: raild at b would forget recent changes if it restarted. Check the disk that holds its state directory.
 
+  - name: a daemon that reads only the scheduler watches nothing
+    interval: 1m
+    input_series:
+      - {series: 'raild_ready{job="raild", instance="a"}', values: 1x11}
+      - {series: 'raild_ready{job="raild", instance="b"}', values: 1x11}
+      - {series: 'raild_target_up{job="raild", instance="a", source="slurm"}', values: 1x11}
+      - {series: 'raild_target_up{job="raild", instance="b", source="snmp"}', values: 0x11}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: RaildNoTargets
+        exp_alerts:
+          - exp_labels: {job: raild, instance: a, severity: warning}
+            exp_annotations:
+              summary: raild polls no switch and no node.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: raild at a watches nothing. Name the devices in its configuration.
+
   - name: with no scrape job at all, raild counts as down and the heartbeat still beats
     interval: 1m
     alert_rule_test:

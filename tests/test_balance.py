@@ -179,3 +179,23 @@ def test_two_functions_without_ethtool_are_judged_on_their_rdma_bytes():
         rig.unreadable.add((rig.wire("gpu2", 3, wire), signals.TRANSMIT_BYTES))
         rig.rates[nic("gpu2", rig.hca(3, wire)), signals.TRANSMIT_BYTES] = gigabits * 1e9 / 8
     assert "ratio 1.25" in rig.run(10).finding.evidence[0]
+
+
+def test_sign_that_is_no_longer_reported_does_not_resolve_the_skew():
+    rig = Rig(dual="bond").run(2)
+    busy, other = rig.wire("gpu1", 0, 0), rig.wire("gpu1", 0, 1)
+    rig.rates[busy, signals.RECEIVE_PAUSES] = 5000
+    load(rig, [busy, other], [160, 60]).run(10)
+    del rig.rates[busy, signals.RECEIVE_PAUSES]
+    assert rig.restart().run(10).finding.held
+    rig.rates[busy, signals.RECEIVE_PAUSES] = 0
+    assert rig.run(6).kinds == []
+
+
+def test_idle_standby_leaf_is_not_a_spines_imbalance():
+    rig = Rig("dual_leaf", dual="bond")
+    rig.bond_mode = "active-backup"
+    for port in rig.toward("spine1", "leaf1"):
+        rig.send(port, 100)
+        rig.rates[port, signals.ECN_MARKED] = 50
+    assert rig.run(12).kinds_ever == []

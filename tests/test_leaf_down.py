@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from raild.model.finding import JobImpact, Severity, Where
-from raild.model.inventory import CablingRow
+from raild.model.inventory import CablingRow, NicPort
 from tests.rig import TICKS, Rig
 
 SIGHT = {
@@ -41,12 +43,15 @@ def unplug(*selections):
 
 
 def reboot_unit(rig):
-    """Links drop first, then the nodes go, and SSH returns before the links do."""
+    """Links drop first, then the nodes go, and SSH returns, a poll is lost, and the rails rise in turn."""
     wires = {end for node in rig.nodes for end in rig.ports[node]}
     rig.cut |= wires
     rig.run(2).off.update(rig.nodes)
     rig.run(6).off.clear()
-    rig.run(2).cut -= wires
+    rig.run(2).silent.add("leaf4")
+    rig.run(1).silent.clear()
+    for gpu in range(rig.gpus):
+        rig.run(1).cut -= {rig.wire(node, gpu) for node in rig.nodes}
 
 
 HARMLESS = {
@@ -89,14 +94,124 @@ def test_leaf_that_answers_with_every_port_dark_is_down():
     assert "leaf4 itself answers, and has none of these links up" in rig.run(2).finding.evidence
 
 
-def test_page_stays_while_a_booting_leaf_has_only_its_uplinks():
-    rig = Rig().run(2)
+def leaf_pair(polled):
+    """Switches cannot tell that two wires are one bond; the table can."""
+    rig = Rig("dual_leaf", dual="bond", polled=polled)
+    wires = (wire for node in rig.nodes for wire in rig.ports[node])
+    rig.declared["cabling"] = tuple(
+        CablingRow(w.device, w.name, int(w.name[-1]), rig.peer[w].device, rig.peer[w].name) for w in wires
+    )
+    rig.configure()
+    return rig
+
+
+def lose_sight(*prefixes):
+    def act(rig):
+        rig.silent |= {name for name in rig.polled if name.startswith(prefixes)}
+
+    return act
+
+
+INTERRUPTIONS = {"nothing": id, "restart": Rig.restart, "blind": lose_sight(""), "no SSH": lose_sight("gpu")}
+
+
+def severities(rig, intervals):
+    """Of leaf_down, at every moment."""
+    reports = [rig.report] + [rig.run(1 / TICKS).report for _ in range(intervals * TICKS)]
+    return {tuple(f.severity for f in report.findings if f.kind == "leaf_down") for report in reports}
+
+
+@pytest.mark.parametrize("polled", [("gpu", "leaf", "spine"), ("leaf", "spine"), ("gpu", "spine")])
+@pytest.mark.parametrize("interrupt", INTERRUPTIONS.values(), ids=INTERRUPTIONS)
+def test_page_stays_while_a_booting_leaf_has_only_its_uplinks(interrupt, polled):
+    rig = Rig(polled=polled).run(2)
     rig.off.add("leaf4")
     unplug(("leaf4", "gpu"))(rig.run(2))
     rig.off.clear()
-    assert rig.run(5).finding.held
+    interrupt(rig.run(2))
+    assert severities(rig, 5) == {("critical",)}
     rig.cut.clear()
-    assert rig.run(1).kinds == []
+    rig.silent.clear()
+    assert "leaf_down" not in rig.run(2).kinds
+
+
+@pytest.mark.parametrize("polled", [("gpu", "leaf", "spine"), ("leaf", "spine"), ("gpu", "spine")])
+def test_dark_nic_ports_under_live_uplinks_page_after_a_hold(polled):
+    rig = Rig(polled=polled).run(2)
+    unplug(("leaf4", "gpu"))(rig)
+    assert rig.run(2).kinds == []
+    assert "its uplinks are up, and its nodes have their other links" in rig.run(3).finding.evidence
+
+
+def test_repaired_leaf_resolves_though_its_nodes_were_switched_off():
+    rig = Rig(polled=("leaf", "spine")).run(2)
+    rig.off.add("leaf4")
+    rig.run(2).off = set(rig.nodes)
+    assert rig.run(2).kinds == []
+
+
+@pytest.mark.parametrize("interrupt", INTERRUPTIONS.values(), ids=INTERRUPTIONS)
+def test_one_cable_that_goes_elsewhere_does_not_clear_a_dead_leaf(interrupt):
+    rig = Rig(nodes=8).run(2)
+    rig.engine.learn = lambda inventory: None
+    rig.connect(rig.wire("gpu1", 3), rig.new_port("leaf3"))
+    rig.off.add("leaf4")
+    assert "still up, and so probably cabled elsewhere: gpu1" in rig.run(2).finding.evidence
+    interrupt(rig)
+    assert severities(rig, 4) == {("critical",)}
+
+
+@pytest.mark.parametrize("options", [{"polled": ("gpu",)}, {"spines": 0}])
+def test_nodes_that_were_out_of_sight_do_not_hide_a_dead_leaf(options):
+    rig = Rig(nodes=8, **options).run(2)
+    rig.silent |= set(rig.nodes[:5])
+    rig.run(4).off.add("leaf4")
+    assert "leaf_down" in rig.run(2).kinds
+
+
+def test_node_seen_without_its_interfaces_keeps_its_cables():
+    rig = Rig(polled=("gpu",)).run(2)
+    rig.off.add("leaf4")
+    for inventory in map(rig.run(2).inventory, rig.nodes):
+        hcas = tuple(replace(hca, ports=(NicPort("1"),)) for hca in inventory.hcas)
+        rig.engine.learn(replace(inventory, hcas=hcas))
+    assert severities(rig.evaluate(), 2) == {("critical",)}
+
+
+@pytest.mark.parametrize("polled", [("gpu", "leaf", "spine"), ("leaf", "spine"), ("gpu", "spine")])
+@pytest.mark.parametrize("interrupt", INTERRUPTIONS.values(), ids=INTERRUPTIONS)
+@pytest.mark.parametrize("severity", ["warning", "critical"])
+def test_what_cannot_be_seen_changes_no_severity(severity, interrupt, polled):
+    rig = leaf_pair(polled).run(2)
+    rig.off.add("gpu4")
+    if severity == "critical":
+        rig.cut.add(rig.wire("gpu1", 0, 1))
+    rig.run(2).off.add("leaf1")
+    interrupt(rig.run(2))
+    assert severities(rig, 5) == {(severity,)}
+
+
+def test_both_leaves_of_a_pair_are_critical_from_the_switches_alone():
+    rig = leaf_pair(("leaf", "spine"))
+    rig.run(2).off |= {"leaf1", "leaf2"}
+    assert severities(rig.run(2), 3) == {("critical", "critical")}
+
+
+def test_a_blip_of_blindness_closes_nothing():
+    rig = Rig().run(2)
+    rig.silent.add("leaf4")
+    before = rig.run(5).finding
+    rig.silent |= set(rig.polled)
+    rig.run(1).silent = {"leaf4"}
+    assert rig.run(1).finding.since == before.since
+
+
+def test_slow_discovery_is_not_blindness():
+    rig = Rig(polled=("leaf", "spine"))
+    for rig.now in range(10, 200, 10):
+        for name in rig.polled:
+            rig.engine.fail(rig.target(name), rig.now, "discovery has not finished", pending=True)
+        assert rig.evaluate().kinds == []
 
 
 def test_only_management_lost():

@@ -292,6 +292,16 @@ async def test_bad_file_or_tool_loses_that_value_alone(tree):
     assert node.observation.part_seconds["ethtool"] > node.observation.part_seconds["queue_pairs"]
 
 
+async def test_ethtool_that_hangs_on_every_wire_is_given_up_on(tree):
+    for number in range(8):
+        tree.hca(f"mlx5_{number}", f"eth{number}")
+    tree.script("ethtool", f"echo $2 >>{tree.root}/tried; exec sleep 60")
+    node = await Node().read(tree)
+    assert node.nic("mlx5_7", signals.UP) == [1]
+    assert len((tree.root / "tried").read_text().split()) <= 2
+    assert "ethtool is too slow to read every wire" in node.observation.gaps
+
+
 async def test_hca_that_leaves_sysfs_is_down(tree):
     tree.hca("mlx5_0", "eth0")
     node = await Node().read(tree)

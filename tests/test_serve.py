@@ -150,7 +150,7 @@ async def test_finding_in_the_api_the_metrics_the_page_and_the_event_stream(serv
         ({"job_id": ODD, "rank": "5"}, 404, "ranks 0 to 4"),
         ({"job_id": "9"}, 404, "has no GPUs"),
         ({"job_id": "8"}, 404, "not among the 2 running jobs"),
-        ({"name": "nowhere"}, 404, "no NIC is at nowhere"),
+        ({"name": "nowhere"}, 404, "raild does not know nowhere"),
         ({"job_id": "9", "rank": "-1"}, 400, "rank from 0"),
         ({}, 400, "give name"),
     ],

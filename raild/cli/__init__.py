@@ -3,6 +3,7 @@
 Verbs import the daemon only when they need it, so that `raild status` starts at once.
 """
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -45,6 +46,9 @@ def _options(
 def main() -> None:
     # cryptography warns of old algorithms when a library merely imports them. The operator can do nothing with that.
     warnings.filterwarnings("ignore", module=r"(asyncssh|pysnmp)\.")
+    # A name that the locale cannot spell is no reason to fail.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="raild")
     except RaildError as error:

@@ -36,8 +36,12 @@ def check(
         "cabling_rows": len(declared.cabling),
     }
     if not as_json:
-        found = (count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node"))
-        terminal.say(f"{config} is valid: {', '.join(found)}, {count(counts['cabling_rows'], 'cabling row')}.")
+        found = [count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node")]
+        found += [count(counts["cabling_rows"], "cabling row")] if declared.cabling else []
+        found += [f"jobs from {name}" for name, source in loaded.settings.jobs if source] or ["no jobs"]
+        terminal.say(f"{config} is valid: {', '.join(found)}.")
+        for note in checking.unknown_names(declared):
+            terminal.say(f"note: {note}", "yellow")
     result = asyncio.run(checking.connect(loaded)) if connect else {}
     if as_json:
         terminal.print_json({"configured": counts, **result})

@@ -3,6 +3,9 @@
 import asyncio
 import ipaddress
 import json
+import os
+import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -62,7 +65,7 @@ async def _narrate(daemon: Daemon, cluster: Cluster, scenario: Scenario) -> None
     site = daemon.site
     terminal.say(f"raild is at {daemon.url}  (metrics: {daemon.url}/metrics)", "bold")
     terminal.say(f"Polling {len(cluster.switches)} simulated switches by SNMP and {len(cluster.nodes)} nodes by SSH...")
-    while not site.report.ready:
+    while not all(target.up for target in site.report.snapshot.targets.values()) or site.report.findings:
         await site.changed.wait()
     # A rate needs a second poll of every target.
     second_round = site.report.snapshot.now + 1.2 * INTERVAL_SECONDS
@@ -77,7 +80,9 @@ async def _narrate(daemon: Daemon, cluster: Cluster, scenario: Scenario) -> None
     injected = time.monotonic()
     url = "" if daemon.url == DEFAULT_URL else f" --url {daemon.url}"
     shown: set[str] = set()
-    hint = f"In another terminal, try `raild status{url}` and `raild locate --job 4242 --rank 11{url}`. Ctrl-C stops."
+    raild = "raild" if shutil.which("raild") else os.path.relpath(Path(sys.executable).with_name("raild"))
+    hint = f"In another terminal, try `{raild} status{url}` and `{raild} locate --job 4242 --rank 11{url}`."
+    hint += " Ctrl-C stops."
     while True:
         if hint and (shown or not scenario.finds_something):
             terminal.say()

@@ -27,6 +27,8 @@ def status(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
         raise typer.Exit(1)
     if not document["ready"]:
         raise RaildError("the daemon has not yet tried every target, so this is no all-clear; ask again shortly")
+    if any(target["up"] is None for target in document["targets"]):
+        raise RaildError("some targets are still being discovered, so this is no all-clear; ask again shortly")
     if not any(target["up"] and target["source"] not in ("slurm", "file") for target in document["targets"]):
         raise RaildError("the daemon reads no switch and no node, so this is no all-clear; run `raild check --connect`")
 
@@ -38,17 +40,15 @@ def show(document: dict[str, Any]) -> None:
     silent = [target["target"] for target in targets if target["up"] is False]
     answering = f"{sum(bool(target['up']) for target in targets)} of {count(len(targets), 'target')} answering"
     terminal.say(f"{answering} at {document['updated']}" + (f"; silent: {hosts(silent)}" if silent else ""))
-    shown = rails if len(rails) <= _MAX_ROWS else [rail for rail in rails if _state(rail) != "ok"]
+    rows = [_row(rail, _state(rail, document["findings"])) for rail in rails]
+    shown = rows if len(rows) <= _MAX_ROWS else [(cells, style) for cells, style in rows if style]
     if shown:
         terminal.say()
         headings = ("unit", "rail", "leaves", "links up", "sending", "CNP/s", "timeouts/s", "state")
-        terminal.table(headings, map(_row, shown))
+        terminal.table(headings, shown)
     if len(shown) < len(rails):
         terminal.say(f"{len(rails) - len(shown)} of {len(rails)} rails, counted by unit, have every link up.")
-    notes = list(document["blind_spots"]) if document["ready"] else []
-    if document["jobs_stale"]:
-        notes.append("the job list is out of date, so the jobs and ranks named here may be too")
-    for note in notes:
+    for note in (document["blind_spots"] if document["ready"] else []) + document["troubles"]:
         terminal.say(f"note: {note}", "yellow")
     for finding in document["findings"]:
         terminal.say()
@@ -59,23 +59,32 @@ def show(document: dict[str, Any]) -> None:
         terminal.say("No open findings" + (f", but {count(down, 'NIC link')} down: see the table." if down else "."))
 
 
-def _state(rail: dict[str, Any]) -> str:
+def _state(rail: dict[str, Any], findings: list[dict[str, Any]]) -> str:
     if any(leaf["up"] is False for leaf in rail["leaves"]):
         return "LEAF DOWN"
     if rail["links_down"]:
         return f"{rail['links_down']} DOWN"
     unseen = rail["links_expected"] - rail["links_up"]
-    return f"{unseen} unseen" if unseen else "ok" if rail["links_expected"] else "no links"
+    if unseen or not rail["links_expected"]:
+        return f"{unseen} unseen" if unseen else "no links"
+    here = (
+        finding["kind"]
+        for finding in findings
+        if finding["severity"] != "info"
+        and (finding["where"].get("unit", ""), finding["where"].get("rail", rail["rail"]))
+        == (rail["unit"], rail["rail"])
+    )
+    return next(here, "ok")
 
 
-def _row(rail: dict[str, Any]) -> tuple[tuple[object, ...], str]:
-    state, sending = _state(rail), rail["transmit_bytes_per_second"]
+def _row(rail: dict[str, Any], state: str) -> tuple[tuple[object, ...], str]:
+    sending = rail["transmit_bytes_per_second"]
     signs = (rail["cnp_handled_per_second"], rail["ack_timeouts_per_second"])
     cells = (
         rail["unit"],
         rail["rail"],
         hosts((leaf["switch"] for leaf in rail["leaves"]), 30) or None,
-        f"{rail['links_up']}/{rail['links_expected']}",
+        f"{rail['links_up'] if rail['links_up'] or rail['links_down'] else '?'}/{rail['links_expected']}",
         None if sending is None else gigabits(sending),
         *(None if rate is None else f"{rate:,.0f}" for rate in signs),
         state,

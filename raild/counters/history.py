@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from raild.counters.layout import Layout, Series
 from raild.model.observation import Endpoint, Observation
-from raild.model.signals import Signal
+from raild.model.signals import UP, Signal
 
 # Rates are taken over this many intervals, which evens out the 3 to 5 s caches of SNMP agents.
 WINDOW_INTERVALS = 3
@@ -19,7 +19,15 @@ CACHE_SECONDS = 10.0
 CEILING = 4e11
 
 _ZERO = np.uint64(0)
+_NEVER = float("-inf")
 _A = TypeVar("_A", bound=np.generic)
+
+
+class LinkState(NamedTuple):
+    up: bool
+    # When it was last seen up, and since when it has been up at every poll; on the monotonic clock.
+    last_up: float
+    up_since: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,8 @@ class Reading:
     # Whether a link went down, or came up, since the observation before.
     link_fell: bool
     link_rose: bool
+    last_up: NDArray[np.float64]
+    up_since: NDArray[np.float64]
 
     def find(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
         position = self.layout.index.get(Series(endpoint, signal, lane))
@@ -47,6 +57,10 @@ class Reading:
     def value(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
         position = self.find(endpoint, signal, lane)
         return None if position is None else int(self.values[position])
+
+    def link_state(self, endpoint: Endpoint) -> LinkState | None:
+        at = self.find(endpoint, UP)
+        return None if at is None else LinkState(bool(self.values[at]), self.last_up[at], self.up_since[at])
 
     def rate(self, endpoint: Endpoint, signal: Signal) -> float | None:
         position = self.find(endpoint, signal)
@@ -73,6 +87,8 @@ class History:
         self._started = np.zeros(0, dtype=np.bool_)
         self._totals = np.zeros(0, dtype=np.uint64)
         self._growth = np.zeros(0, dtype=np.uint64)
+        self._last_up = np.zeros(0, dtype=np.float64)
+        self._up_since = np.zeros(0, dtype=np.float64)
 
     def add(self, observation: Observation) -> Reading:
         if observation.keys != self._layout.keys:
@@ -102,11 +118,17 @@ class History:
         self._started = self._started | seen
 
         changed = layout.is_link_state & comparable & (values != self._last)
+        up = layout.is_link_state & valid & (values > 0)
+        # Across a reboot or a long silence, a link may have been down.
+        stayed_up = layout.any(up & ~changed & (seconds <= WINDOW_INTERVALS * self._interval) & (not rebooted))
+        self._up_since = np.where(stayed_up, self._up_since, now)
+        self._last_up = np.where(layout.any(up), now, self._last_up)
         self._last = np.where(valid, values, self._last)
         self._last_time = np.where(valid, now, self._last_time)
         rates = self._rates(now, increase, np.where(sound, seconds, 0.0))
         link_fell, link_rose = bool((changed & fell).any()), bool((changed & ~fell).any())
-        return Reading(layout, now, observation.received, seen, self._totals, self._growth, rates, link_fell, link_rose)
+        columns = (seen, self._totals, self._growth, rates)
+        return Reading(layout, now, observation.received, *columns, link_fell, link_rose, self._last_up, self._up_since)
 
     def _line_rates(self, observation: Observation) -> NDArray[np.float64]:
         layout = self._layout
@@ -132,6 +154,7 @@ class History:
         self._steps = [_Step(s.time, _move(s.increase, keys, 0), _move(s.seconds, keys, 0)) for s in self._steps]
         self._started = _move(self._started, series, False)
         self._totals, self._growth = _move(self._totals, series, 0), _move(self._growth, series, 0)
+        self._last_up, self._up_since = _move(self._last_up, series, _NEVER), _move(self._up_since, series, 0)
         self._layout = layout
 
 

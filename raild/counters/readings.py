@@ -6,7 +6,7 @@ from typing import NamedTuple
 from raild.counters.history import Reading
 from raild.model import signals
 from raild.model.fabric import Link, Nic
-from raild.model.observation import Endpoint
+from raild.model.observation import Endpoint, Target
 from raild.model.signals import Signal
 
 # A device that has not been read for this many intervals says nothing, and its series disappear.
@@ -25,17 +25,31 @@ class Meter(NamedTuple):
 
 
 class Readings:
-    def __init__(self, last: Mapping[str, Reading], now: float, interval: float) -> None:
-        # Of any age.
-        self.last = last
-        self.fresh = {name: r for name, r in last.items() if now - r.received <= STALE_INTERVALS * interval}
+    """A device may have several sources. Each value comes from the first that has it."""
+
+    def __init__(self, last: Mapping[Target, Reading], now: float, interval: float) -> None:
+        # For each device, its latest word on the state of its links, of any age.
+        self.links: dict[str, Reading] = {}
+        self.fresh: dict[str, list[Reading]] = {}
+        for target, reading in last.items():
+            other = self.links.get(target.name)
+            if reading.layout.has_link_state and (other is None or other.received < reading.received):
+                self.links[target.name] = reading
+            if now - reading.received <= STALE_INTERVALS * interval:
+                self.fresh.setdefault(target.name, []).append(reading)
+
+    def source(self, endpoint: Endpoint | None, signal: Signal, lane: str = "") -> Reading | None:
+        for reading in self.fresh.get(endpoint.device, ()) if endpoint else ():
+            if endpoint and reading.find(endpoint, signal, lane) is not None:
+                return reading
+        return None
 
     def value(self, endpoint: Endpoint | None, signal: Signal, lane: str = "") -> int | None:
-        reading = endpoint and self.fresh.get(endpoint.device)
+        reading = self.source(endpoint, signal, lane)
         return reading.value(endpoint, signal, lane) if endpoint and reading else None
 
     def rate(self, endpoint: Endpoint | None, signal: Signal) -> float | None:
-        reading = endpoint and self.fresh.get(endpoint.device)
+        reading = self.source(endpoint, signal)
         return reading.rate(endpoint, signal) if endpoint and reading else None
 
     def link_up(self, link: Link) -> bool | None:

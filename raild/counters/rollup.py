@@ -65,7 +65,8 @@ class Rollup:
                     groups.append(JobGroup(job.job_id, job.started, rail))
                 existing.update(groups)
                 for signal, meter in ((s, m) for s in SIGNALS for m in readings.nic_meters(nic, s)):
-                    reading = readings.fresh[meter.endpoint.device]
+                    reading = readings.source(*meter)
+                    assert reading
                     growth[meter] = int(reading.growth[reading.find(*meter)])
                     increase = max(growth[meter] - self._growth.get(meter, growth[meter]), 0)
                     rate = reading.rate(*meter)

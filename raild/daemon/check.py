@@ -2,15 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 
 from raild.daemon.config import Config
 from raild.daemon.poller import Poller
 from raild.daemon.targets import recipes
 from raild.engine.engine import Engine
-from raild.formats.wording import count
+from raild.formats.wording import count, hosts
 from raild.model import signals
-from raild.model.inventory import Inventory, NodeInventory
+from raild.model.inventory import Declarations, Inventory, NodeInventory
 from raild.model.job import JobList
+from raild.model.names import HostNames
 from raild.model.observation import Observation
 from raild.model.signals import Scope
 from raild.serve.documents import Document, blind_spots, outline
@@ -40,6 +42,18 @@ _EVIDENCE = {
         "queue pairs": (Scope.NIC, signals.QUEUE_PAIRS),
     },
 }
+
+
+def unknown_names(declared: Declarations) -> Iterator[str]:
+    """These may be devices that raild is not meant to poll, or else misspelt."""
+    for known, key, names in (
+        (declared.switches, "units", declared.units),
+        (declared.switches, "cabling", [row.switch for row in declared.cabling]),
+        (declared.nodes, "cabling", [row.node for row in declared.cabling]),
+    ):
+        directory = HostNames((name, name) for name in known)
+        if known and (unknown := [name for name in names if not directory.find(name)]):
+            yield f"{key} names devices that are not polled; check their spelling: {hosts(unknown)}"
 
 
 async def connect(config: Config) -> Document:

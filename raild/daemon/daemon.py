@@ -137,7 +137,7 @@ class Daemon:
         self.site.publish(report)
         for finding in report.findings:
             if before.pop(finding.id, None) is None:
-                log.warning("%s %s: %s", finding.severity, finding.kind, finding.summary)
+                log.warning("opened %s (%s): %s", finding.kind, finding.severity, finding.summary)
         for finding in before.values():
             log.info("closed %s: %s", finding.kind, finding.summary)
         up = sum(status.up for status in report.snapshot.targets.values())

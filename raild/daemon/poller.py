@@ -24,6 +24,10 @@ FOLLOW_UPS = (3, 12)
 MAX_DISCOVERY_SECONDS = 300
 
 
+class _StillDiscovering(SourceError):
+    pass
+
+
 class Poller:
     def __init__(
         self,
@@ -74,7 +78,7 @@ class Poller:
         except Exception as error:
             message = self._describe(error)
             now = time.monotonic()
-            self._engine.fail(self.target, now, message, now - started)
+            self._engine.fail(self.target, now, message, now - started, pending=isinstance(error, _StillDiscovering))
             self._set_error(message)
             return None
         if self._failures > 1 or self._source.wants_discovery or (reading and reading.link_rose):
@@ -95,7 +99,7 @@ class Poller:
         # A slow discovery goes on, but its target counts as tried.
         done, _ = await asyncio.wait([self._discovery], timeout=self._patience)
         if not done:
-            raise SourceError("it is slow to answer: discovery has not finished")
+            raise _StillDiscovering("discovery has not finished: it answers slowly, or raild is short of CPU")
         if problem := self._discovery.result():
             raise SourceError(problem)
         return await self._sweep()

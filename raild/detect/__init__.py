@@ -15,4 +15,4 @@ DETECTORS: tuple[Callable[[Snapshot], Iterable[Verdict]], ...] = (
 
 
 def judge(snapshot: Snapshot) -> list[Verdict]:
-    return fold([verdict for detect in DETECTORS for verdict in detect(snapshot)], snapshot.open_ids)
+    return fold([verdict for detect in DETECTORS for verdict in detect(snapshot)], snapshot.open)

@@ -4,12 +4,12 @@ Uneven is normal: 128 fairly hashed flows on 32 links average a ratio of 2.2. It
 lasts and the busiest link is in trouble.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from raild.counters.layout import Series
 from raild.counters.readings import Meter, Readings
+from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, healthy, unknown
 from raild.formats.wording import gigabits
 from raild.model import signals
@@ -101,7 +101,7 @@ def measure(readings: Readings, members: Sequence[Member]) -> Balance:
     down = tuple(member for member in members if readings.link_up(member.link) is False)
     live = [member for member in members if member not in down]
     devices = (end.device for member in members for end in (member.link.lower, member.link.upper) if end)
-    as_of = max((readings.fresh[name].time for name in devices if name in readings.fresh), default=0.0)
+    as_of = max((reading.time for name in devices for reading in readings.fresh.get(name, ())), default=0.0)
     if len(live) < 2:
         return Balance((), down, as_of, single=bool(as_of))
     loads = []
@@ -110,11 +110,16 @@ def measure(readings: Readings, members: Sequence[Member]) -> Balance:
         if rate is None:
             return Balance((), down, as_of)
         loads.append(Load(member, rate, readings.link_speed(member.link)))
-    meters: Iterable[Meter] = filter(None, (member.meter for member in live))
-    return Balance(tuple(loads), down, max(readings.fresh[meter.endpoint.device].time for meter in meters))
+    sources = (readings.source(*member.meter) for member in live if member.meter)
+    return Balance(tuple(loads), down, max(source.time for source in sources if source))
 
 
-def harm(id: str, readings: Readings, balance: Balance, uneven: float, busy: float) -> list[str] | Verdict:
+class Harm(NamedTuple):
+    evidence: str
+    signs: tuple[str, ...]
+
+
+def harm(id: str, snapshot: Snapshot, balance: Balance, uneven: float, busy: float) -> Harm | Verdict:
     """The evidence that the busiest link suffers, or else the verdict that there is no fault to be seen.
 
     Signs of congestion count from a utilisation of `busy` up: bursts can fill a link whose mean is modest.
@@ -125,19 +130,12 @@ def harm(id: str, readings: Readings, balance: Balance, uneven: float, busy: flo
     if ratio is None or (utilisation := balance.busiest.utilisation) is None:
         return unknown(id)
     hot = balance.busiest
-    signs = [
-        f"{rate:,.0f} {_DISTRESS[meter.signal][1]} a second"
-        for meter in hot.member.signs
-        if (rate := readings.rate(*meter)) and rate >= _DISTRESS[meter.signal][0]
-    ]
+    rates = {m.signal: rate for m in hot.member.signs if (rate := snapshot.readings.rate(*m)) is not None}
+    signs = {signal: rate for signal, rate in rates.items() if rate >= _DISTRESS[signal][0]}
     if utilisation >= NEAR_LINE_RATE or (signs and utilisation >= busy):
         load = f"{hot.member.name} runs at {min(utilisation, 1):.0%} of {gigabits(hot.speed or 0)}"
-        return [f"{load}, with {', '.join(signs)}" if signs else load]
-    # Signs that opened the finding and can no longer be read have not gone away.
-    unread = any(
-        (reading := readings.last.get(meter.endpoint.device))
-        and Series(*meter) in reading.layout.index
-        and readings.rate(*meter) is None
-        for meter in hot.member.signs
-    )
+        shown = ", ".join(f"{rate:,.0f} {_DISTRESS[signal][1]} a second" for signal, rate in signs.items())
+        return Harm(f"{load}, with {shown}" if signs else load, tuple(signal.name for signal in signs))
+    before = snapshot.open.get(id)
+    unread = before and set(before.signs) - {signal.name for signal in rates}
     return unknown(id) if unread and utilisation >= busy else healthy(id, balance.as_of, CLEAR_HOLD)

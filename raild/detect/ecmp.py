@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from raild.counters.readings import Meter
-from raild.detect.balance import FAULT_HOLD, Balance, Member, harm, measure
+from raild.detect.balance import FAULT_HOLD, Balance, Harm, Member, harm, measure
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault
 from raild.model import signals
@@ -40,7 +40,9 @@ def groups(snapshot: Snapshot) -> Iterator[Group]:
             toward: defaultdict[str, list[Link]] = defaultdict(list)
             for link in switch.downlinks:
                 leaf = switches[link.lower.device]
-                toward[min(leaf.name, leaf.partner or leaf.name)].append(link)
+                # Where bonds use one port at a time, the two leaves do not share a load.
+                standby = snapshot.fabric.nic_of(leaf.downlinks[0]).bond_mode == "active-backup"
+                toward[leaf.name if standby else min(leaf.name, leaf.partner or leaf.name)].append(link)
             for links in (links for links in toward.values() if len(links) > 1):
                 names = sorted({link.lower.device for link in links}, key=natural)
                 leaves = tuple(switches[name] for name in names)
@@ -60,14 +62,14 @@ def _measure(snapshot: Snapshot, switch: Switch, links: list[Link]) -> Balance:
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     for group in groups(snapshot):
         id = finding_id("ecmp_imbalance", group.switch.name, group.name)
-        suffering = harm(id, snapshot.readings, group.balance, UNEVEN_RATIO, BUSY_UTILISATION)
+        suffering = harm(id, snapshot, group.balance, UNEVEN_RATIO, BUSY_UTILISATION)
         if isinstance(suffering, Verdict):
             yield suffering
         else:
             yield fault(_finding(snapshot, id, group, suffering), group.balance.as_of, FAULT_HOLD)
 
 
-def _finding(snapshot: Snapshot, id: str, group: Group, suffering: list[str]) -> Finding:
+def _finding(snapshot: Snapshot, id: str, group: Group, suffering: Harm) -> Finding:
     switch, balance, leaf = group.switch, group.balance, group.leaves[0]
     links = "its uplinks" if switch.tier is Tier.LEAF else f"its links toward {group.name}"
     if balance.busiest in balance.slow:
@@ -87,7 +89,8 @@ def _finding(snapshot: Snapshot, id: str, group: Group, suffering: list[str]) ->
         f"{switch.name} spreads traffic unevenly over {links}, and the busiest is congested",
         # Without the port: which link is the busiest changes, and that must not look like a new alert.
         Where(switch=switch.name, rail=leaf.rail, unit=leaf.unit),
-        (*balance.evidence(), *suffering),
+        (*balance.evidence(), suffering.evidence),
         action,
         snapshot.placement.impact(snapshot.fabric.nic_of(link) for x in group.leaves for link in x.downlinks),
+        signs=suffering.signs,
     )

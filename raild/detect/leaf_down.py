@@ -1,144 +1,148 @@
 """leaf_down: a leaf carries nothing, on the word of the NICs and spines at the far ends of its links.
 
 A leaf's own silence proves nothing, since that may be its management port; and its answering proves little,
-since its CPU can be alive while every port is dark. So links are the evidence, and one live link refutes it.
+since its CPU can be alive while every port is dark. So links are the evidence.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
 
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.detect.witnesses import Witnesses
 from raild.formats.wording import count, hosts
-from raild.model import signals
 from raild.model.fabric import Link, Switch
 from raild.model.finding import Finding, Severity, Where, finding_id
-from raild.model.inventory import Role
-from raild.model.observation import Endpoint, Target
 
-# A device is overdue this many intervals after it was last read: sooner than its own poll times out.
-OVERDUE_INTERVALS = 1.35
-
-
-class _Side(NamedTuple):
-    """A leaf's links to NICs or to spines, as their far ends see them."""
-
-    up: list[Endpoint]
-    down: list[Endpoint]
-    # Most of the links that worked when the leaf last spoke are down, and none is up.
-    lost: bool
-    # The leaf itself, if it is not overdue, sees one of them up.
-    denied: bool
-
-
-def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    polled: defaultdict[str, list[Target]] = defaultdict(list)
-    for target in snapshot.targets:
-        polled[target.name].append(target)
-    for leaf in snapshot.fabric.leaves:
-        yield _judge(snapshot, leaf, polled)
+# A link that is up may have been moved, or be wrong in the cabling table. This many that fell outvote it.
+OUTVOTE = 3
+# With live uplinks, dark NIC ports must last: restarting the driver on every node darkens each rail in turn.
+DARK_PORTS_HOLD = 2.5
 
 
 def leaf_id(leaf: Switch) -> str:
     return finding_id("leaf_down", leaf.name)
 
 
-def _judge(snapshot: Snapshot, leaf: Switch, polled: dict[str, list[Target]]) -> Verdict:
-    nics = _side(snapshot, [(link.upper, link.lower) for link in leaf.downlinks], polled)
-    spines = _side(snapshot, [(link.lower, link.upper) for link in leaf.uplinks], polled)
-    answering = _current(snapshot, leaf.name)
-    silent = not answering and any(snapshot.targets[t].last_attempt is not None for t in polled[leaf.name])
-    witnesses = {end.device for end in nics.down + spines.down}
-    explains = tuple(map(unreachable_id, polled[leaf.name]))
+class _Case:
+    """The evidence on one leaf."""
 
-    if nics.up or spines.up:
-        dead = False
-    elif nics.lost and spines.lost:
-        dead = True
-    else:
-        # With one side only, a node that has lost all its links is more likely rebooting than a witness.
-        credible = spines.lost or silent or any(_has_other_link(snapshot, end.device) for end in nics.down)
-        enough = len(witnesses) + (silent or answering) >= 2
-        dead = (nics.lost or spines.lost) and credible and enough and not (nics.denied or spines.denied)
-    if dead:
-        finding = _finding(snapshot, leaf, nics, spines, silent, answering)
-        return fault(finding, _latest(snapshot, witnesses), explains=explains)
+    def __init__(self, witnesses: Witnesses, leaf: Switch) -> None:
+        self.witnesses, self.leaf = witnesses, leaf
+        self.nics = witnesses.side([(link.upper, link.lower) for link in leaf.downlinks])
+        self.spines = witnesses.side([(link.lower, link.upper) for link in leaf.uplinks])
+        self.answering, self.silent = witnesses.answering(leaf.name), witnesses.silent(leaf.name)
+        self.denied = self.nics.denied or self.spines.denied
 
-    # Live uplinks are not enough while running nodes still have no link to the leaf, as during its boot.
-    stranded = nics.lost and any(_has_other_link(snapshot, end.device) for end in nics.down)
-    alive = {end.device for end in nics.up}
-    if not stranded:
-        alive |= {end.device for end in spines.up}
-        if (nics.denied and not nics.lost) or (spines.denied and not spines.lost):
-            alive.add(leaf.name)
-    return healthy(leaf_id(leaf), _latest(snapshot, alive)) if alive else unknown(leaf_id(leaf), explains)
+    @cached_property
+    def stranded(self) -> list[Link]:
+        return [link for link in self.leaf.downlinks if self.witnesses.stranded(link)]
 
+    @cached_property
+    def dead(self) -> bool:
+        nics, spines = self.nics, self.spines
+        if nics.lost and spines.lost:
+            return True
+        if spines.up or self.denied or not (nics.down or spines.down):
+            return False
+        cut_off = {link.lower for link in self.stranded}.intersection(nics.fallen)
+        if nics.up:
+            return (self.silent or spines.lost) and len(cut_off) >= OUTVOTE * len(nics.up)
+        # A node that has lost all its links is more likely rebooting than a witness.
+        credible = spines.lost or (nics.lost and (bool(cut_off) or (self.silent and not nics.foreseen)))
+        heard = {end.device for end in nics.fallen + spines.fallen}
+        return credible and len(heard) + (self.silent or self.answering) >= 2
 
-def _side(
-    snapshot: Snapshot, links: list[tuple[Endpoint | None, Endpoint | None]], polled: dict[str, list[Target]]
-) -> _Side:
-    watched = [(own, far) for own, far in links if far and polled[far.device]]
-    up = [far for _, far in watched if _state(snapshot, far) == 1]
-    down = [far for _, far in watched if _state(snapshot, far) == 0]
-    # Cables that were dead already, and nodes that were off, have no vote.
-    voters = {far for own, far in watched if _last_state(snapshot, own) != 0} or {far for _, far in watched}
-    heard = voters.intersection(down)
-    lost = not up and bool(heard) and 2 * len(heard) >= len(voters)
-    return _Side(up, down, lost, any(_state(snapshot, own) == 1 for own, _ in links))
+    @cached_property
+    def dark(self) -> bool:
+        """No NIC has a link to it, though their nodes are running."""
+        if self.nics.up or self.nics.denied:
+            return False
+        nodes = {link.lower.device for link in self.stranded}
+        return bool(self.spines.up) and len(nodes) >= 2 and (self.nics.lost or self.answering)
 
-
-def _current(snapshot: Snapshot, device: str) -> bool:
-    reading = snapshot.readings.last.get(device)
-    return reading is not None and snapshot.now - reading.received <= OVERDUE_INTERVALS * snapshot.interval
-
-
-def _last_state(snapshot: Snapshot, end: Endpoint | None) -> int | None:
-    reading = snapshot.readings.last.get(end.device) if end else None
-    return reading.value(end, signals.UP) if end and reading else None
-
-
-def _state(snapshot: Snapshot, end: Endpoint | None) -> int | None:
-    return _last_state(snapshot, end) if end and _current(snapshot, end.device) else None
-
-
-def _latest(snapshot: Snapshot, devices: set[str]) -> float:
-    return max(snapshot.readings.last[device].time for device in devices)
+    def signs_of_life(self, *, was_down: bool) -> set[str]:
+        """The devices whose word shows that it works. To end a page, that must include a link to a NIC."""
+        nics, spines, witnesses = self.nics, self.spines, self.witnesses
+        own = {self.leaf.name} if self.denied and not (nics.lost or spines.lost) else set()
+        everyone = own | {end.device for end in nics.up + spines.up}
+        if not was_down:
+            return everyone
+        nodes = {link.lower.device for link in self.leaf.downlinks}
+        watched = any(witnesses.targets[node] for node in nodes)
+        heard_out = not any(map(witnesses.awaited, nodes))
+        if nics.up:
+            back = bool(spines.up or own) or (heard_out and len(nics.up) > len(nics.down))
+        elif nics.denied:
+            back = bool(own) and (bool(spines.up) or not watched)
+        elif self.answering:
+            # If its nodes are all off, it has nothing to carry.
+            back = all(witnesses.link_up(link) is False for node in nodes for link in witnesses.node_links(node))
+        else:
+            back = not watched and not witnesses.targets[self.leaf.name]
+        return everyone if back else set()
 
 
-def _has_other_link(snapshot: Snapshot, node: str) -> bool:
-    nics = (nic for nic in snapshot.fabric.nodes[node].nics if nic.role is Role.COMPUTE)
-    return any(_state(snapshot, link.lower) == 1 for nic in nics for link in nic.links)
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    witnesses = Witnesses(snapshot)
+    cases = [_Case(witnesses, leaf) for leaf in snapshot.fabric.leaves]
+    lost = {case.leaf.name for case in cases if case.dead or case.dark}
+    for case in cases:
+        leaf, id = case.leaf, leaf_id(case.leaf)
+        explains = tuple(map(unreachable_id, witnesses.targets[leaf.name]))
+        if leaf.name in lost:
+            accusers = {end.device for end in case.nics.down + case.spines.down} or {leaf.name}
+            hold = 0 if case.dead else DARK_PORTS_HOLD
+            yield fault(_finding(snapshot, case, lost), witnesses.latest(accusers), hold, explains)
+        elif alive := case.signs_of_life(was_down=id in snapshot.open):
+            yield healthy(id, witnesses.latest(alive))
+        else:
+            yield unknown(id, explains)
 
 
-def _has_second_path(snapshot: Snapshot, lost: Link) -> bool:
+def _second_path(snapshot: Snapshot, witnesses: Witnesses, link: Link, lost: set[str]) -> bool | None:
     """Whether the GPUs behind a lost link still have a wire to another leaf."""
-    nic = snapshot.fabric.nic_of(lost)
+    nic = snapshot.fabric.nic_of(link)
     siblings = (n for n in snapshot.fabric.nodes[nic.node].nics if n is nic or set(n.gpus) & set(nic.gpus))
-    return any(link.switch != lost.switch and snapshot.readings.link_up(link) for n in siblings for link in n.links)
+    states = {witnesses.link_up(other) for n in siblings for other in n.links if other.switch not in lost}
+    return True if True in states else None if None in states else False
 
 
-def _finding(snapshot: Snapshot, leaf: Switch, nics: _Side, spines: _Side, silent: bool, answering: bool) -> Finding:
-    impact = snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks))
+def _redundant(snapshot: Snapshot, case: _Case, lost: set[str]) -> bool:
+    witnesses = case.witnesses
+    paths = {link: _second_path(snapshot, witnesses, link, lost) for link in case.leaf.downlinks}
     # The links of a node that is off say nothing about redundancy.
-    running = [link for link in leaf.downlinks if _has_other_link(snapshot, link.lower.device)] or leaf.downlinks
-    redundant = all(_has_second_path(snapshot, link) for link in running)
+    running = [link for link in paths if any(map(witnesses.link_up, witnesses.node_links(link.lower.device)))]
+    if any(paths[link] is False for link in running) or set(paths.values()) == {False}:
+        return False
+    # What cannot be seen changes no severity.
+    before = snapshot.open.get(leaf_id(case.leaf))
+    return before.severity is Severity.WARNING if before and None in paths.values() else True
+
+
+def _evidence(case: _Case) -> Iterator[str]:
+    leaf = case.leaf
+    for side, links, what in ((case.nics, leaf.downlinks, "NIC link"), (case.spines, leaf.uplinks, "uplink")):
+        if side.down:
+            seen_from = hosts(end.device for end in side.down)
+            yield f"{len(side.down)} of {count(len(links), what)} down, as seen from {seen_from}"
+    if case.nics.up:
+        yield f"still up, and so probably cabled elsewhere: {hosts(end.device for end in case.nics.up)}"
+    if not case.dead:
+        yield "its uplinks are up, and its nodes have their other links"
+    if case.silent:
+        yield f"{leaf.name} itself does not answer"
+    elif case.answering and not case.nics.denied:
+        yield f"{leaf.name} itself answers, and has none of {'its NIC' if case.spines.denied else 'these'} links up"
+
+
+def _finding(snapshot: Snapshot, case: _Case, lost: set[str]) -> Finding:
+    leaf, redundant = case.leaf, _redundant(snapshot, case, lost)
+    impact = snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks))
     nodes = count(len(impact.nodes), "node")
     name = leaf.name if leaf.rail is None else f"{leaf.name} (rail {leaf.rail})"
-    evidence = [
-        f"{len(side.down)} of {count(total, what)} down, as seen from {hosts(end.device for end in side.down)}"
-        for side, total, what in (
-            (nics, len(leaf.downlinks), "NIC link"),
-            (spines, len(leaf.uplinks), "uplink"),
-        )
-        if side.down
-    ]
-    if silent:
-        evidence.append(f"{leaf.name} itself does not answer")
-    elif answering and not (nics.denied or spines.denied):
-        evidence.append(f"{leaf.name} itself answers, and has none of these links up")
-    action = f"Check the power and console of {leaf.name}. "
+    action = f"Check the {'power and console' if case.dead else 'console and port settings'} of {leaf.name}. "
     if redundant:
         summary = f"{name} is down: {nodes} left on one leaf of two, at half bandwidth"
         action += "Jobs go on over the other leaf, which now has no backup."
@@ -153,7 +157,7 @@ def _finding(snapshot: Snapshot, leaf: Switch, nics: _Side, spines: _Side, silen
         Severity.WARNING if redundant else Severity.CRITICAL,
         summary,
         Where(switch=leaf.name, rail=leaf.rail, unit=leaf.unit),
-        tuple(evidence),
+        tuple(_evidence(case)),
         action,
         impact,
     )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from raild.counters.readings import Meter, Readings
-from raild.detect.balance import CLEAR_HOLD, FAULT_HOLD, Balance, Member, harm, measure
+from raild.detect.balance import CLEAR_HOLD, FAULT_HOLD, Balance, Harm, Member, harm, measure
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy
 from raild.formats.wording import count
@@ -80,7 +80,7 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     for split in splits(snapshot):
         first = split.nics[0]
         id = finding_id("qp_skew", first.node, first.card, str(first.rail), split.direction.name)
-        suffering = harm(id, snapshot.readings, split.balance, UNEVEN_RATIO, BUSY_UTILISATION)
+        suffering = harm(id, snapshot, split.balance, UNEVEN_RATIO, BUSY_UTILISATION)
         if first.bond_mode == "active-backup":
             # One idle port is what this mode is for.
             yield healthy(id, snapshot.now, CLEAR_HOLD)
@@ -90,10 +90,10 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
             yield fault(_finding(snapshot, id, split, suffering), split.balance.as_of, FAULT_HOLD)
 
 
-def _finding(snapshot: Snapshot, id: str, split: Split, suffering: list[str]) -> Finding:
+def _finding(snapshot: Snapshot, id: str, split: Split, suffering: Harm) -> Finding:
     first, balance = split.nics[0], split.balance
     active = [snapshot.readings.value(n.endpoint, signals.QUEUE_PAIRS, signals.READY_TO_SEND) for n in split.nics]
-    evidence = [*balance.evidence(), *suffering]
+    evidence = [*balance.evidence(), suffering.evidence]
     evidence += [
         f"{n.hca} has {count(qps, 'active queue pair')}"
         for n, qps in zip(split.nics, active, strict=True)
@@ -107,7 +107,9 @@ def _finding(snapshot: Snapshot, id: str, split: Split, suffering: list[str]) ->
     )
     if None not in active and sum(filter(None, active)) == 1:
         severity, summary = Severity.INFO, f"{card} {verb} on one port because it has a single queue pair"
-        action = "The hash is not at fault: a queue pair takes one port. Set NCCL_IB_QPS_PER_CONNECTION to 2 or more."
+        action = (
+            "The network is not at fault: a queue pair takes one port. Set NCCL_IB_QPS_PER_CONNECTION to 2 or more."
+        )
     elif balance.busiest in balance.slow:
         action = f"{balance.busiest.member.name} is slower than the other port. Repair its cable or speed setting."
     elif split.direction is RECEIVE and first.bond_mode:
@@ -135,4 +137,5 @@ def _finding(snapshot: Snapshot, id: str, split: Split, suffering: list[str]) ->
         tuple(evidence),
         action,
         snapshot.placement.impact(split.nics),
+        signs=suffering.signs,
     )

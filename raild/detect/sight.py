@@ -51,15 +51,15 @@ def _many(
     """Each kind of device must be lost: a unit that reboots takes most targets with it, but no switch."""
     statuses = [[snapshot.targets[target] for target in group] for group in groups]
     everyone = [status for group in statuses for status in group]
-    if all(sum(bool(s.error) for s in group) >= NEARLY_ALL * len(group) for group in statuses):
-        return fault(finding, max(s.last_attempt or 0 for s in everyone if s.error), hold, explains)
+    if all(sum(s.failed for s in group) >= NEARLY_ALL * len(group) for group in statuses):
+        return fault(finding, max(s.last_attempt or 0 for s in everyone if s.failed), hold, explains)
     if any(sum(s.up for s in group) > (1 - NEARLY_ALL) * len(group) for group in statuses):
         return healthy(finding.id, max(s.last_attempt or 0 for s in everyone if s.up))
     return unknown(finding.id, explains)
 
 
 def _lost(snapshot: Snapshot, id: str, kind: str, severity: Severity, targets: list[Target]) -> Finding:
-    silent = [target for target in targets if snapshot.targets[target].error]
+    silent = [target for target in targets if snapshot.targets[target].failed]
     examples = {target.source: target for target in reversed(silent)}
     kinds = Counter(target.kind for target in targets)
     what = " and ".join(count(number, name, _PLURALS[name]) for name, number in kinds.items())
@@ -81,7 +81,7 @@ def _lost(snapshot: Snapshot, id: str, kind: str, severity: Severity, targets: l
 
 def _one(snapshot: Snapshot, target: Target) -> Verdict:
     id, status = unreachable_id(target), snapshot.targets[target]
-    if status.last_attempt is None:
+    if status.last_attempt is None or status.pending:
         return unknown(id)
     if status.error is None:
         return healthy(id, status.last_attempt)
@@ -93,12 +93,14 @@ def _one(snapshot: Snapshot, target: Target) -> Verdict:
         where, up, down = _links(snapshot, target)
         summary = f"{target.name} does not answer {target.source.upper()}"
         seen = f"its neighbours see {count(up, 'link')} to it up and {down} down"
-        if up:
-            summary += ", but its links are up: only management is lost"
-            action = f"Jobs are not affected. Check the management port, agent and credentials of {target.name}."
+        if up > down:
+            summary += ", but most of its links are up" if down else ", but its links are up: only management is lost"
+            action = "" if down else "Jobs are not affected. "
+            action += f"Check the management port, agent and credentials of {target.name}."
         else:
             seen = seen if down else "no neighbour that raild reads has a link to it"
-            action = f"It may be off or rebooting. Check the power and management port of {target.name}."
+            state = "Many of its links are down" if up else "It may be off or rebooting"
+            action = f"{state}. Check the power, console and management port of {target.name}."
     finding = Finding(id, "target_unreachable", Severity.WARNING, summary, where, (status.error, seen), action)
     return fault(finding, status.last_attempt, UNREACHABLE_HOLD)
 

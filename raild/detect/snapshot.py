@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raild.counters.readings import Readings
 from raild.model.fabric import Fabric
+from raild.model.finding import Finding
 from raild.model.observation import Target, TargetStatus
 from raild.topology.ranks import Placement
 
@@ -18,5 +19,5 @@ class Snapshot:
     placement: Placement
     readings: Readings
     targets: Mapping[Target, TargetStatus]
-    # Of the findings that were open before this moment.
-    open_ids: frozenset[str]
+    # The findings that were open before this moment, by id.
+    open: Mapping[str, Finding]

@@ -45,7 +45,11 @@ def unknown(id: str, explains: tuple[str, ...] = ()) -> Verdict:
 
 
 def fold(verdicts: list[Verdict], open_ids: Container[str]) -> list[Verdict]:
-    """One cause, one finding."""
-    causes = (v for v in verdicts if v.state is State.FAULT or v.id in open_ids)
-    explained = {id for cause in causes for id in cause.explains}
+    """One cause, one finding. A cause that is still in its hold keeps others from opening, but closes none."""
+    explained: set[str] = set()
+    for cause in verdicts:
+        if cause.id in open_ids or (cause.state is State.FAULT and not cause.hold):
+            explained.update(cause.explains)
+        elif cause.state is State.FAULT:
+            explained.update(id for id in cause.explains if id not in open_ids)
     return [Verdict(v.id, State.FOLDED) if v.id in explained else v for v in verdicts]

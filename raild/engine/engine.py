@@ -42,8 +42,8 @@ class Engine:
         self._interval = 10.0
         self._by_lane = False
         self._targets: dict[Target, TargetStatus] = {}
-        self._histories: dict[str, History] = {}
-        self._readings: dict[str, Reading] = {}
+        self._histories: dict[Target, History] = {}
+        self._readings: dict[Target, Reading] = {}
         self._observations: dict[Target, Observation] = {}
         self._rollup = Rollup()
         # None when something that they are made from has changed.
@@ -55,12 +55,11 @@ class Engine:
         self, declared: Declarations, targets: Sequence[Target], interval: float, *, by_lane: bool = False
     ) -> None:
         """At the start and on each reload. What is known of targets that stay is kept."""
-        names = {target.name for target in targets if target.kind != "jobs"}
         same_counting = (interval, by_lane) == (self._interval, self._by_lane)
         self._declared, self._interval, self._by_lane = declared, interval, by_lane
         self._targets = {target: self._targets.get(target, TargetStatus()) for target in targets}
-        self._histories = {name: h for name, h in self._histories.items() if name in names and same_counting}
-        self._readings = {name: reading for name, reading in self._readings.items() if name in names}
+        self._histories = {t: h for t, h in self._histories.items() if t in self._targets and same_counting}
+        self._readings = {t: reading for t, reading in self._readings.items() if t in self._targets}
         self._observations = {t: seen for t, seen in self._observations.items() if t in self._targets}
         self._jobs = {t.name: self._jobs[t.name] for t in targets if t.kind == "jobs" and t.name in self._jobs}
         self._memory = self._memory.retire(declared)
@@ -80,20 +79,23 @@ class Engine:
             if seen.jobs != self._jobs.get(name):
                 self._jobs[name], self._placement = seen.jobs, None
             return None
-        if name not in self._histories:
-            self._histories[name] = History(self._interval, by_lane=self._by_lane)
+        if seen.target not in self._histories:
+            self._histories[seen.target] = History(self._interval, by_lane=self._by_lane)
         self._observations[seen.target] = seen
-        self._readings[name] = self._histories[name].add(seen)
-        return self._readings[name]
+        self._readings[seen.target] = self._histories[seen.target].add(seen)
+        return self._readings[seen.target]
 
-    def fail(self, target: Target, time: float, error: str, duration_seconds: float = 0.0) -> None:
+    def fail(
+        self, target: Target, time: float, error: str, duration_seconds: float = 0.0, *, pending: bool = False
+    ) -> None:
         status = self._targets[target]
         self._targets[target] = replace(
             status,
             last_attempt=time,
             error=error,
             duration_seconds=duration_seconds,
-            failures=status.failures + 1,
+            failures=status.failures + (not pending),
+            pending=pending,
         )
 
     @property
@@ -109,7 +111,7 @@ class Engine:
             self._placement = None
         if self._placement is None:
             self._placement = Placement(self._fabric, (job for jobs in self._jobs.values() for job in jobs))
-        readings = Readings(dict(self._readings), now, self._interval)
+        readings = Readings(self._readings, now, self._interval)
         snapshot = Snapshot(
             now,
             self._interval,
@@ -117,7 +119,7 @@ class Engine:
             self._placement,
             readings,
             dict(self._targets),
-            frozenset(self._ledger.open),
+            self._ledger.open,
         )
         verdicts = judge(snapshot)
         self._ledger.record(verdicts, self._interval, unix_time - now, settled=self.all_tried)

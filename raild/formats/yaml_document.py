@@ -62,6 +62,8 @@ class Section(BaseModel):
         for key, value in data.items():
             if key in known:
                 continue
+            if "\xa0" in str(key):
+                raise refusal("has a no-break space, as text pasted from a web page does; retype the spaces")
             if close := difflib.get_close_matches(str(key).lower(), known, 1):
                 raise refusal(f"unknown key; did you mean {close[0]}?", key)
             if value is None:
@@ -123,9 +125,13 @@ def parse(data: bytes, model: type[_Model], *, context: object = None, list_key:
 
 def _syntax_message(error: yaml.MarkedYAMLError, text: str) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
-    if "\t" in text.split("\n")[line]:
-        return f"line {line + 1}: not valid YAML; use spaces in place of tabs"
+    written = text.split("\n")[line]
+    if "\t" in written or "\xa0" in text:
+        return f"line {line + 1}: not valid YAML; use spaces in place of tabs and no-break spaces"
+    if written.lstrip().startswith("```"):
+        return f"line {line + 1}: not valid YAML; remove the ``` lines that were pasted with it"
     problem = re.sub(r"""(,? but (got|found))? ?['"].{3,}""", "", error.problem or "").removesuffix("expected")
+    problem = "a value cannot start with this character" if problem == "found character" else problem
     return (
         f"line {line + 1}: not valid YAML{f' ({problem})' if problem else ''}; "
         "check the indentation, and put values that contain [ ] { } , : * or # in quotes"

@@ -54,6 +54,8 @@ class Finding:
     since: float = 0.0
     # Open only because nothing has shown it to be over: raild cannot see the fault at present.
     held: bool = False
+    # The names of the signals that showed the harm. While they cannot be read, it is not known to be over.
+    signs: tuple[str, ...] = ()
 
 
 def finding_id(kind: str, *subject: str) -> str:

@@ -87,6 +87,12 @@ class TargetStatus:
     error: str | None = None
     duration_seconds: float = 0.0
     failures: int = 0
+    # It answers, but so slowly that its discovery has not finished.
+    pending: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None and not self.pending
 
     @property
     def up(self) -> bool:

@@ -55,6 +55,10 @@ def outline(fabric: Fabric) -> Document:
 def blind_spots(report: Report) -> list[str]:
     """Where an absence of findings means nothing."""
     fabric, spots = report.snapshot.fabric, []
+    if all(target.kind == "jobs" for target in report.snapshot.targets):
+        return ["no switch or node is configured, so nothing is watched"]
+    if pending := [target.name for target, status in report.snapshot.targets.items() if status.pending]:
+        spots.append(f"still being discovered, and not yet watched: {hosts(pending)}")
     if not fabric.leaves:
         spots.append("no leaf is known, so none can be found dead; turn on LLDP, or give a cabling table")
     elif unjudged := [leaf.name for leaf in fabric.leaves if leaf.name not in report.leaf_up]:
@@ -69,6 +73,19 @@ def blind_spots(report: Report) -> list[str]:
     return spots
 
 
+def troubles(site: Site) -> list[str]:
+    """Of raild itself."""
+    return [
+        trouble
+        for trouble, present in (
+            ("the last reload was refused, and the old configuration still runs; see the log", not site.reload_ok),
+            ("the state file cannot be written; see the log", not site.state_ok),
+            ("the job list is out of date, so the jobs and ranks named here may be too", site.report.jobs_stale),
+        )
+        if present
+    ]
+
+
 def status(site: Site) -> Document:
     report = site.report
     return {
@@ -78,6 +95,7 @@ def status(site: Site) -> Document:
         "rails": _rails(report),
         "targets": _targets(report),
         "blind_spots": blind_spots(report),
+        "troubles": troubles(site),
         "jobs_stale": report.jobs_stale,
         **findings(site),
     }
@@ -110,7 +128,7 @@ def _targets(report: Report) -> list[Document]:
         {
             "target": target.name,
             "source": target.source,
-            "up": None if state.last_attempt is None else state.up,
+            "up": state.up if state.up or state.failed else None,
             "error": state.error,
             "last_success": None if state.last_success is None else timestamp(state.last_success + report.unix_offset),
             "gaps": report.gaps[target],

@@ -1,12 +1,14 @@
 """The chain from rank to switch port, found from any point of it."""
 
+import difflib
 import ipaddress
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from raild.engine.report import Report
+from raild.formats.wording import hosts
 from raild.model.errors import RaildError
-from raild.model.fabric import Basis, Link, Nic
+from raild.model.fabric import Basis, Fabric, Link, Nic
 from raild.model.job import Rank
 from raild.model.names import HostNames, port_key
 from raild.serve.documents import Document
@@ -32,6 +34,9 @@ def by_rank(report: Report, job_id: str, rank: int | None) -> list[Document]:
         why = "; raild's job list is out of date, see `raild status`" if report.jobs_stale else ""
         raise NotFound(f"job {job_id} is not among the {len(placement.jobs)} running jobs{why}")
     ranks = placement.ranks[job.job_id]
+    if not ranks and any(allocation.gpus is None for allocation in job.allocations):
+        nodes = hosts(allocation.node for allocation in job.allocations)
+        raise NotFound(f"raild knows of no GPU on {nodes}, where job {job_id} runs; add them to its configuration")
     if not ranks:
         raise NotFound(f"job {job_id} has no GPUs; if Slurm does not allocate GPUs here, set jobs.slurm.whole_nodes")
     if rank is not None and not 0 <= rank < len(ranks):
@@ -48,8 +53,25 @@ def by_name(report: Report, name: str) -> list[Document]:
     on_nic = report.snapshot.placement.ranks_on
     rows = [_row(report, rank, nic, link) for nic, link in _wires(report, name) for rank in _or_none(on_nic(nic))]
     if not rows:
-        raise NotFound(f"no NIC is at {name}; give NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID")
+        raise NotFound(_why_not(report.snapshot.fabric, name))
     return rows
+
+
+def _device(fabric: Fabric, name: str) -> str | None:
+    return HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(name.partition(":")[0])
+
+
+def _why_not(fabric: Fabric, name: str) -> str:
+    device = _device(fabric, name)
+    if device and device in fabric.nodes:
+        return f"{device} has {', '.join(nic.hca for nic in fabric.nodes[device].nics) or 'no known hca'}"
+    if device:
+        return f"no NIC is cabled to {name}; locate follows the links between NICs and leaves"
+    close = difflib.get_close_matches(name.partition(":")[0], [*fabric.nodes, *fabric.switches], 1)
+    hint = (
+        f"did you mean {close[0]}?" if close else "give NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID"
+    )
+    return f"raild does not know {name}; {hint}"
 
 
 def _address(text: str) -> object:
@@ -61,8 +83,7 @@ def _address(text: str) -> object:
 
 def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
     fabric = report.snapshot.fabric
-    spelling, _, part = name.partition(":")
-    device = HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(spelling)
+    device, part = _device(fabric, name), name.partition(":")[2]
     address = _address(name)
     for nic in fabric.nics.values():
         has_address = not device and address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids)))

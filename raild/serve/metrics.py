@@ -53,11 +53,12 @@ def _port_labels(fabric: Fabric, end: Endpoint) -> tuple[Label, ...]:
 
 
 def _ports(snapshot: Snapshot) -> Iterator[Sample]:
-    for reading in snapshot.readings.fresh.values():
+    readings = snapshot.readings
+    for reading, first in ((r, r is sources[0]) for sources in readings.fresh.values() for r in sources):
         labels: dict[Endpoint, tuple[Label, ...]] = {}
         columns = zip(reading.layout.index, reading.valid.tolist(), reading.values.tolist(), strict=True)
         for (end, signal, lane), valid, value in columns:
-            if valid:
+            if valid and (first or readings.source(end, signal, lane) is reading):
                 if end not in labels:
                     labels[end] = _port_labels(snapshot.fabric, end)
                 family = families.PORTS[end.scope, signal, bool(lane)]
@@ -170,7 +171,7 @@ def _targets(report: Report) -> Iterator[Sample]:
     for target, status in report.snapshot.targets.items():
         labels = (target.name, target.source)
         yield families.TARGET_FAILURES, labels, status.failures
-        if status.last_attempt is not None:
+        if status.up or status.failed:
             yield families.TARGET_UP, labels, status.up
             yield families.TARGET_DURATION, labels, round(status.duration_seconds, 3)
         if status.last_success is not None:

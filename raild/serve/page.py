@@ -2,9 +2,9 @@
 
 from html import escape
 
-from raild.formats.wording import hosts, ranks_phrase, timestamp
+from raild.formats.wording import count, hosts, ranks_phrase, timestamp
 from raild.model.finding import Finding
-from raild.serve.documents import blind_spots
+from raild.serve.documents import blind_spots, troubles
 from raild.serve.site import Site
 
 _STYLE = """
@@ -27,13 +27,15 @@ def render(site: Site, wanted: str) -> str:
         notes.append("No open findings.")
     if wanted and all(finding.id != wanted for finding in report.findings):
         notes.append(f"The finding {wanted} is not open now.")
-    notes += [f"Note: {spot}." for spot in blind_spots(report) if report.ready]
+    notes += [f"Note: {spot}." for spot in blind_spots(report) + troubles(site) if report.ready]
+    statuses = report.snapshot.targets.values()
+    answering = f"{sum(status.up for status in statuses)} of {count(len(statuses), 'target')} answering"
     findings = sorted(report.findings, key=lambda finding: finding.id != wanted)
     title = escape(f"raild: {site.cluster}" if site.cluster else "raild")
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
         '<meta name="viewport" content="width=device-width"><meta http-equiv="refresh" content="10">'
-        f"<style>{_STYLE}</style><h1>{title}</h1><p>As of {timestamp(report.unix_time)}. "
+        f"<style>{_STYLE}</style><h1>{title}</h1><p>{answering} at {timestamp(report.unix_time)}. "
         '<a href="metrics">Metrics</a> &middot; <a href="api/v1/status">Status as JSON</a></p>'
         + "".join(f"<p><strong>{escape(note)}</strong></p>" for note in notes)
         + "".join(map(_article, findings))

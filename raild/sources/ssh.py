@@ -36,7 +36,9 @@ class SshSettings(SectionWithSecrets):
             if self.key:
                 _private_key(self.key, self.passphrase)
         except (ValueError, asyncssh.KeyEncryptionError):
-            raise refusal("the key is not an SSH private key, or needs its passphrase", "key_file") from None
+            raise refusal(
+                "the key is not an SSH private key, or needs its passphrase; a path goes under key_file"
+            ) from None
         try:
             self.host_keys()
         except SourceError as error:

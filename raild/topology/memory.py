@@ -55,6 +55,9 @@ def _merge(before: NodeInventory, now: NodeInventory) -> NodeInventory:
 
 def _merge_hca(before: Hca, now: Hca, keep_distances: bool) -> Hca:
     old = {port.name: port for port in before.ports}
+    if all(port.name.isdigit() for port in now.ports) and now.link_layer == before.link_layer != "InfiniBand":
+        # While a driver loads, the hca is there before the interfaces that name its wires.
+        now = now if all(map(str.isdigit, old)) else replace(now, ports=before.ports, bond_mode=before.bond_mode)
     ports = tuple(
         replace(
             port,

@@ -130,7 +130,12 @@ sweep() {
         for word in $words; do
             case $word in net=*)
                 part ethtool "${word#net=}"
-                tool 2 ethtool -S "${word#net=}"
+                # One budget for all wires, so that a sick driver does not cost the link states.
+                if [ "${uptime%.*}" -lt "${give_up:=$((${uptime%.*} + 3))}" ]; then
+                    tool 2 ethtool -S "${word#net=}"
+                else
+                    echo "@! ethtool is too slow to read every wire"
+                fi
                 ;;
             esac
         done | grep -E '^@|_phy:|pause|pfc_|_err|_stat_discard|link_down|^ *[rt]x_(bytes|total_frames):'
@@ -169,6 +174,7 @@ main() {
     verb=$1 root=$2
     shift 2
     words=$*
+    give_up=
     can_limit=$(command -v timeout)
     if ! cd "$root" 2>/dev/null; then
         echo "raild-node: $root is not a directory; check the sysfs setting" >&2

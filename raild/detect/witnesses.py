@@ -1,0 +1,112 @@
+"""What the two ends of a switch's links say of them, and how much their word is worth."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from raild.counters.history import LinkState
+from raild.detect.snapshot import Snapshot
+from raild.model.fabric import Link
+from raild.model.inventory import Role
+from raild.model.observation import Endpoint, Target
+
+# A device is overdue this many intervals after it was last read: sooner than its own poll times out.
+OVERDUE_INTERVALS = 1.35
+# Links that fail together were last seen up within this many intervals of each other.
+TOGETHER_INTERVALS = 1.5
+# The links of a node that boots come up one by one, over at most this many intervals.
+BOOT_INTERVALS = 6
+
+
+class Side(NamedTuple):
+    """A switch's links to one tier."""
+
+    # The far ends that see their link up, and down.
+    up: list[Endpoint]
+    down: list[Endpoint]
+    # Of those that are down, the ones that still worked when this side was last known to.
+    fallen: list[Endpoint]
+    # None is up, and at least half of those that still worked have fallen.
+    lost: bool
+    # The switch itself, if it is not overdue, sees one of them up.
+    denied: bool
+    # The switch had reported every one of them down by the time it last spoke.
+    foreseen: bool
+
+
+class Witnesses:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.targets: defaultdict[str, list[Target]] = defaultdict(list)
+        for target in snapshot.targets:
+            self.targets[target.name].append(target)
+
+    def answering(self, device: str) -> bool:
+        reading = self._snapshot.readings.links.get(device)
+        return (
+            reading is not None and self._snapshot.now - reading.received <= OVERDUE_INTERVALS * self._snapshot.interval
+        )
+
+    def silent(self, device: str) -> bool:
+        statuses = (self._snapshot.targets[target] for target in self.targets[device])
+        return not self.answering(device) and any(s.last_attempt is not None and not s.pending for s in statuses)
+
+    def awaited(self, device: str) -> bool:
+        """Neither heard from nor given up on."""
+        statuses = (self._snapshot.targets[target] for target in self.targets[device])
+        return not self.answering(device) and any(not status.failed for status in statuses)
+
+    def latest(self, devices: set[str]) -> float:
+        return max(self._snapshot.readings.links[device].time for device in devices)
+
+    def says_up(self, end: Endpoint | None) -> bool | None:
+        state = self._last(end) if end and self.answering(end.device) else None
+        return state.up if state else None
+
+    def link_up(self, link: Link) -> bool | None:
+        said = [up for end in (link.lower, link.upper) if (up := self.says_up(end)) is not None]
+        return all(said) if said else None
+
+    def node_links(self, node: str) -> list[Link]:
+        nics = self._snapshot.fabric.nodes[node].nics
+        return [link for nic in nics if nic.role is Role.COMPUTE for link in nic.links]
+
+    def stranded(self, link: Link) -> bool:
+        """Whether a NIC's link is down on a node that is running: not off, and not still booting."""
+        if self.link_up(link) is not False:
+            return False
+        since = max(
+            self._last_up(link.lower, link.upper), self._snapshot.now - BOOT_INTERVALS * self._snapshot.interval
+        )
+        return any(
+            state.up_since <= since
+            for other in self.node_links(link.lower.device)
+            if self.link_up(other)
+            for end in (other.lower, other.upper)
+            if self.says_up(end) and (state := self._last(end))
+        )
+
+    def side(self, links: list[tuple[Endpoint | None, Endpoint | None]]) -> Side:
+        """From pairs of the switch's own end and the far end."""
+        watched = {far: own for own, far in links if far and self.targets[far.device]}
+        up = [far for far in watched if self.says_up(far)]
+        down = [far for far in watched if self.says_up(far) is False]
+        denied = any(self.says_up(own) for own, _ in links)
+        if not down:
+            return Side(up, down, [], False, denied, False)
+        # Cables that were dead already, and devices that were off or out of sight, have no vote.
+        working = {far: self._last_up(far) for far, own in watched.items() if not self._was_down(own)}
+        cutoff = max(working.values(), default=0) - TOGETHER_INTERVALS * self._snapshot.interval
+        voters = {far for far, last_up in working.items() if up or last_up >= cutoff} or set(watched)
+        fallen = [far for far in down if far in voters]
+        return Side(up, down, fallen, not up and 2 * len(fallen) >= len(voters), denied, not working)
+
+    def _last(self, end: Endpoint | None) -> LinkState | None:
+        reading = self._snapshot.readings.links.get(end.device) if end else None
+        return reading.link_state(end) if end and reading else None
+
+    def _was_down(self, end: Endpoint | None) -> bool:
+        state = self._last(end)
+        return state is not None and not state.up
+
+    def _last_up(self, *ends: Endpoint | None) -> float:
+        return max((state.last_up for end in ends if (state := self._last(end))), default=float("-inf"))
