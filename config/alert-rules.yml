@@ -54,6 +54,107 @@ groups:
           description: *description
           link: *link
 
+  - name: raild-cabling
+    rules:
+      - alert: RaildCableSwap
+        expr: max without (instance) (instance:raild_finding:held{kind="cable_swap"})
+        labels: *severity
+        annotations:
+          summary: Two cables are swapped.
+          runbook: docs/audit.md#cable_swap
+          description: *description
+          link: *link
+
+      - alert: RaildWrongRail
+        expr: max without (instance) (instance:raild_finding:held{kind="wrong_rail"})
+        labels: *severity
+        annotations:
+          summary: A NIC is cabled to a leaf of another rail.
+          runbook: docs/audit.md#wrong_rail
+          description: *description
+          link: *link
+
+      - alert: RaildWrongUnit
+        expr: max without (instance) (instance:raild_finding:held{kind="wrong_unit"})
+        labels: *severity
+        annotations:
+          summary: A NIC is cabled to a leaf of another unit.
+          runbook: docs/audit.md#wrong_unit
+          description: *description
+          link: *link
+
+      - alert: RaildNicMissing
+        expr: max without (instance) (instance:raild_finding:held{kind="nic_missing"})
+        labels: *severity
+        annotations:
+          summary: A node lacks a link that its peers have.
+          runbook: docs/audit.md#nic_missing
+          description: *description
+          link: *link
+
+      - alert: RaildLeafMissing
+        expr: max without (instance) (instance:raild_finding:held{kind="leaf_missing"})
+        labels: *severity
+        annotations:
+          summary: A unit lacks the leaf of one rail.
+          runbook: docs/audit.md#leaf_missing
+          description: *description
+          link: *link
+
+      - alert: RaildUplinkMissing
+        expr: max without (instance) (instance:raild_finding:held{kind="uplink_missing"})
+        labels: *severity
+        annotations:
+          summary: A switch has fewer uplinks than its peers.
+          runbook: docs/audit.md#uplink_missing
+          description: *description
+          link: *link
+
+      - alert: RaildLinkDegraded
+        expr: max without (instance) (instance:raild_finding:held{kind="link_degraded"})
+        labels: *severity
+        annotations:
+          summary: A link is slower than its peers.
+          runbook: docs/audit.md#link_degraded
+          description: *description
+          link: *link
+
+      - alert: RaildOversubscribed
+        expr: max without (instance) (instance:raild_finding:held{kind="oversubscribed"})
+        labels: *severity
+        annotations:
+          summary: A leaf has more NICs than its uplinks can carry.
+          runbook: docs/audit.md#oversubscribed
+          description: *description
+          link: *link
+
+      - alert: RaildPlanMismatch
+        expr: max without (instance) (instance:raild_finding:held{kind="plan_mismatch"})
+        labels: *severity
+        annotations:
+          summary: A cable is not where the plan has it.
+          runbook: docs/audit.md#plan_mismatch
+          description: *description
+          link: *link
+
+      - alert: RaildPortOrder
+        expr: max without (instance) (instance:raild_finding:held{kind="port_order"})
+        labels: *severity
+        annotations:
+          summary: A cable is on an unusual port of the right leaf.
+          runbook: docs/audit.md#port_order
+          description: *description
+          link: *link
+
+      - alert: RaildUnidentified
+        expr: max without (instance) (instance:raild_finding:held{kind="unidentified"})
+        labels: *severity
+        annotations:
+          summary: Some InfiniBand adapters have no known host.
+          runbook: docs/audit.md#unidentified
+          description: *description
+          link: *link
+
   - name: raild-itself
     rules:
       - alert: RaildDown

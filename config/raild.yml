@@ -18,12 +18,15 @@ interval: 10s
 #       auth_protocol: sha256
 #       privacy_protocol: aes128
 
+# infiniband: {}                       # the diagnostic tools on this host; or {via: "ufm[1-2]", sudo: true}
+
 # nodes:
 #   - names: gpu[001-064]
 #     ssh: {user: raild, key_file: secrets/id_ed25519, known_hosts: known_hosts}
 #     roles: {mlx5_bond_0: storage}    # only where raild guesses wrong
 
 # cabling: cabling.csv                 # for what LLDP cannot tell: node,hca,gpu_index,switch,port
+# plan: plan.csv                       # an intended cabling to compare with: such a table, topology.dot or NDT
 
 # jobs:
 #   slurm: {}                          # squeue on this host; or {via: login1, ssh: {...}}; or {url: ...}

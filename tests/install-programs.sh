@@ -23,6 +23,10 @@ slurm-wlm/auth_jwt.so slurm-wlm-jwt-plugin
 prometheus prometheus
 prometheus-alertmanager prometheus-alertmanager
 systemd-analyze systemd
+ibsim ibsim-utils
+umad2sim/libumad2sim.so libumad2sim0
+opensm opensm
+ibnetdiscover infiniband-diags
 LIST
 [ -n "$missing" ] || exit 0
 

@@ -3,7 +3,7 @@ rule_files:
   - ../config/recording-rules.yml
   - ../config/alert-rules.yml
 evaluation_interval: 1m
-group_eval_order: [raild-findings, raild-totals, raild-fabric, raild-itself]
+group_eval_order: [raild-findings, raild-totals, raild-fabric, raild-cabling, raild-itself]
 
 tests:
   - name: a dead leaf pages, holds while raild is down and starting, and resolves only when raild says so
@@ -91,6 +91,78 @@ tests:
               runbook: docs/findings.md#qp_skew
               description: "{{ 1 }}. Act."
               link: q
+
+  - name: each kind of miscabling has its alert
+    interval: 1m
+    input_series:
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="cable_swap", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="wrong_rail", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="wrong_unit", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="nic_missing", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="leaf_missing", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="uplink_missing", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="link_degraded", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="oversubscribed", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="plan_mismatch", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="port_order", severity="info"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="C", kind="unidentified", severity="info"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="C", summary="Odd", action="Act.", url="c"}', values: 1 1}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: RaildCableSwap
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: cable_swap, severity: warning}
+            exp_annotations: {summary: Two cables are swapped., runbook: "docs/audit.md#cable_swap", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildWrongRail
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: wrong_rail, severity: warning}
+            exp_annotations: {summary: A NIC is cabled to a leaf of another rail., runbook: "docs/audit.md#wrong_rail", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildWrongUnit
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: wrong_unit, severity: warning}
+            exp_annotations: {summary: A NIC is cabled to a leaf of another unit., runbook: "docs/audit.md#wrong_unit", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildNicMissing
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: nic_missing, severity: warning}
+            exp_annotations: {summary: A node lacks a link that its peers have., runbook: "docs/audit.md#nic_missing", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildLeafMissing
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: leaf_missing, severity: warning}
+            exp_annotations: {summary: A unit lacks the leaf of one rail., runbook: "docs/audit.md#leaf_missing", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildUplinkMissing
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: uplink_missing, severity: warning}
+            exp_annotations: {summary: A switch has fewer uplinks than its peers., runbook: "docs/audit.md#uplink_missing", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildLinkDegraded
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: link_degraded, severity: warning}
+            exp_annotations: {summary: A link is slower than its peers., runbook: "docs/audit.md#link_degraded", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildOversubscribed
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: oversubscribed, severity: warning}
+            exp_annotations: {summary: A leaf has more NICs than its uplinks can carry., runbook: "docs/audit.md#oversubscribed", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildPlanMismatch
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: plan_mismatch, severity: warning}
+            exp_annotations: {summary: A cable is not where the plan has it., runbook: "docs/audit.md#plan_mismatch", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildPortOrder
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: port_order, severity: info}
+            exp_annotations: {summary: A cable is on an unusual port of the right leaf., runbook: "docs/audit.md#port_order", description: Odd. Act., link: c}
+      - eval_time: 1m
+        alertname: RaildUnidentified
+        exp_alerts:
+          - exp_labels: {job: raild, id: C, kind: unidentified, severity: info}
+            exp_annotations: {summary: Some InfiniBand adapters have no known host., runbook: "docs/audit.md#unidentified", description: Odd. Act., link: c}
 
   - name: raild itself
     interval: 1m

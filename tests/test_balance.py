@@ -43,11 +43,11 @@ def test_uplinks(loads, speeds, sign, ratio, fires):
         rig.rates[uplinks[1], sign] = 5000
     rig.run(10)
     assert ecmp_ratios(rig)["leaf4", "spines"] == (ratio and pytest.approx(ratio))
-    assert rig.kinds_ever == ["ecmp_imbalance"] * fires
-    if fires:
-        assert (rig.finding.severity, rig.finding.where) == ("warning", Where(switch="leaf4", rail=3, unit="leaf1"))
-        assert rig.finding.impact.jobs == (JobImpact("42", (3, 7, 11, 15)),)
-        assert ("slower" in rig.finding.action) == bool(speeds)
+    assert rig.kinds_ever == ["ecmp_imbalance"] * fires + ["link_degraded"] * bool(speeds)
+    for finding in rig.report.findings[:fires]:
+        assert (finding.severity, finding.where) == ("warning", Where(switch="leaf4", rail=3, unit="leaf1"))
+        assert finding.impact.jobs == (JobImpact("42", (3, 7, 11, 15)),)
+        assert ("slower" in finding.action) == bool(speeds)
 
 
 def load(rig, ports, loads):
@@ -169,7 +169,7 @@ def test_bond_is_judged_on_its_members_speeds_and_not_on_its_own_counter():
     wires = [rig.wire("gpu2", 3, wire) for wire in (0, 1)]
     rig.set_speed(wires[0], 100)
     rig.rates[nic("gpu2", "mlx5_bond_3"), signals.TRANSMIT_BYTES] = 1e9
-    assert load(rig, wires, [99, 198]).run(10).kinds == []
+    assert load(rig, wires, [99, 198]).run(10).kinds == ["link_degraded"]
     assert skew_ratios(rig)["transmit"] == pytest.approx(1)
 
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from raild.counters.history import History
-from raild.counters.rollup import JobGroup, RailGroup
+from raild.counters.rollup import JobGroup
 from raild.model import signals
+from raild.model.fabric import Rail
 from raild.model.job import Allocation, Job
 from raild.model.observation import Key, Observation, Target, nic, switch_port
 from tests.rig import GIGABIT, Rig
@@ -71,7 +72,7 @@ def test_each_wire_counts_once_whichever_end_is_read():
     for node in rig.nodes:
         rig.send(rig.wire(node, 3), 80)
         rig.rates[nic(node, "mlx5_6"), signals.TRANSMIT_BYTES] = 80 * GIGABIT
-    rail, each_interval = RailGroup(3, "leaf1"), 4 * 80 * GIGABIT * 10
+    rail, each_interval = Rail(3, "leaf1"), 4 * 80 * GIGABIT * 10
     start, rate = sent(rig.run(3), rail)
     assert rate == pytest.approx(4 * 80 * GIGABIT)
     assert sent(rig.run(2), rail)[0] - start == 2 * each_interval
@@ -88,7 +89,7 @@ def test_each_wire_counts_once_whichever_end_is_read():
 def test_nothing_is_exported_for_a_rail_that_nobody_can_read():
     rig = Rig().run(3)
     rig.silent |= set(rig.polled)
-    assert sent(rig.run(4), RailGroup(3, "leaf1")) == (None, None)
+    assert sent(rig.run(4), Rail(3, "leaf1")) == (None, None)
 
 
 def test_traffic_of_a_shared_nic_is_credited_to_neither_job():
@@ -98,4 +99,4 @@ def test_traffic_of_a_shared_nic_is_credited_to_neither_job():
     rig.send(rig.wire("gpu1", 3), 80)
     rig.run(3)
     assert {group for group, _ in rig.report.sums.totals if isinstance(group, JobGroup)} == {JobGroup("a", None, 2)}
-    assert sent(rig, RailGroup(3, "leaf1"))[1] == pytest.approx(80 * GIGABIT)
+    assert sent(rig, Rail(3, "leaf1"))[1] == pytest.approx(80 * GIGABIT)

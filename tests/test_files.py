@@ -78,6 +78,19 @@ def test_configuration(config, tmp_path, monkeypatch, save):
     assert SECRET not in repr(loaded)
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("switches:\nnodes:\ninfiniband:\n", ["infiniband"]),
+        ("infiniband: {}", ["infiniband"]),
+        ("infiniband: [{plane: a}, {hca: mlx5_1}, {name: storage}]", ["infiniband-a", "infiniband-mlx5_1", "storage"]),
+        ("interval: 5s", []),
+    ],
+)
+def test_infiniband_fabrics_and_their_names(config, text, names):
+    assert [subnet.name for subnet in config(text).declared.subnets] == names
+
+
 def test_systemd_credential_stands_in_for_the_file(config, tmp_path, monkeypatch):
     (tmp_path / "secrets_community").write_text(SECRET)
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
@@ -110,6 +123,15 @@ MISTAKES = {
     "nodes: [{names: n, roles: {mlx5_0: gpu}}]": "roles.mlx5_0: should be 'compute', 'storage' or 'management'",
     "nodes: [{names: n, ssh: {known_hosts: nope}}]": "ssh.known_hosts: cannot read",
     f"nodes: [{{names: n, ssh: {{key: {SECRET}}}}}]": "not an SSH private key",
+    "infiniband:\n  sudo: yes\n  hca: -R": "line 3: infiniband.hca: should be a device's name",
+    "infiniband: {port: '1 0xffff'}": "infiniband.port: should be a valid integer",
+    "infiniband: {bin_dir: '/bin/perfquery -R'}": "infiniband.bin_dir: should be an absolute path",
+    "infiniband: {args: -R}": "infiniband.args: unknown key",
+    "infiniband: [{}, {}]": "infiniband: two fabrics have the same name",
+    "infiniband: [{plane: a}, {concurrency: 50}]": "infiniband[1].concurrency: should be less than or equal to 8",
+    "infiniband: {node_name_map: nope}": "node_name_map: cannot read",
+    "interval:\xa05s\ncluster: a": "no-break spaces",
+    "```yaml\ncluster: a\n```": "line 1: not valid YAML; remove the ``` lines",
     "cabling: nope.csv": "cabling: cannot read",
     f"jobs: {{slurm: {{url: 'http://u:{SECRET}@h'}}}}": "jobs.slurm.url: should be like",
     f"jobs: {{slurm: {{token: {SECRET}}}}}": "jobs.slurm.token: needs url",
@@ -141,7 +163,13 @@ def test_mistake_gets_file_key_and_fix_but_no_secret(config, tmp_path, text):
 def test_starter_configuration_is_valid_with_every_example_switched_on(config, tmp_path):
     (tmp_path / "secrets").mkdir()
     asyncssh.generate_private_key("ssh-ed25519").write_private_key(tmp_path / "secrets/id_ed25519")
-    files = {"secrets/community": "c", "secrets/snmp_password": SECRET, "known_hosts": "", "cabling.csv": TABLE}
+    files = {
+        "secrets/community": "c",
+        "secrets/snmp_password": SECRET,
+        "known_hosts": "",
+        "cabling.csv": TABLE,
+        "plan.csv": TABLE,
+    }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     examples = (ROOT / "config/raild.yml").read_text().partition("\n\n")[2]
@@ -173,11 +201,11 @@ def test_cabling_table(text, save):
     ("text", "message"),
     [
         ("", "no header row"),
-        ("PK\x03\x04\0\0", "not a text file"),
+        ("\x7fELF\0\0", "not a text file"),
         (TABLE.partition("\n")[0], "no cables"),
         (TABLE + "gpu2,mlx5_0", "line 4: switch is empty"),
         (TABLE + "gpu2,mlx5_0,three,leaf4", "line 4: gpu_index is 'three'"),
-        (TABLE + "gpu2,mlx5_0,3,leaf4,7", "line 4: leaf4 port 7 already goes to gpu1 mlx5_0 on line 2"),
+        (TABLE + "gpu2,mlx5_0,3,leaf4,7", "line 4: leaf4 port 7 already goes to gpu1 mlx5_0 at line 2"),
         (TABLE + "gpu1,mlx5_0,3,leaf5\ngpu1,mlx5_0,3,leaf6", "line 5: gpu1 mlx5_0 has more than two cables"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -51,8 +52,11 @@ def test_routes(severity, receiver):
     assert run("amtool", "config", "routes", "test", config, f"severity={severity}").stdout.split() == [receiver]
 
 
-def test_unit_is_clean_and_hardened(tmp_path):
+@pytest.mark.parametrize("infiniband", [False, True])
+def test_unit_is_clean_and_hardened(tmp_path, infiniband):
     need("systemd-analyze")
+    if infiniband:
+        shutil.copytree(ROOT / "systemd", tmp_path / "raild.service.d")
     unit = tmp_path / "raild.service"
     # verify insists that the program exists.
     unit.write_text((ROOT / "systemd/raild.service").read_text().replace("/opt/raild/bin/raild", sys.executable))
@@ -77,7 +81,13 @@ def test_init_writes_the_shipped_files_and_keeps_what_is_there(tmp_path):
     run(*RAILD, "init", folder)
     shipped = {path.name: path for path in (ROOT / "config").iterdir()}
     shipped |= {
-        name: ROOT / name for name in ("dashboards/rail.json", "dashboards/provisioning.yml", "systemd/raild.service")
+        name: ROOT / name
+        for name in (
+            "dashboards/rail.json",
+            "dashboards/provisioning.yml",
+            "systemd/raild.service",
+            "systemd/infiniband.conf",
+        )
     }
     written = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     assert written == {name: path.read_bytes() for name, path in shipped.items()}

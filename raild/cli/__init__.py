@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from raild import __version__
-from raild.cli import check, demo, init, locate, run, status
+from raild.cli import audit, check, demo, export, init, locate, run, status
 from raild.model.errors import RaildError
 from raild.model.names import printable
 
@@ -24,8 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (run.run, demo.demo, init.init, check.check, status.status, locate.locate):
+for verb in (run.run, demo.demo, init.init, check.check, status.status, locate.locate, audit.audit):
     app.command()(verb)
+app.add_typer(export.app, name="export")
 
 
 def _show_version(wanted: bool) -> None:

@@ -34,9 +34,11 @@ def check(
         "switches": len(declared.switches),
         "nodes": len(declared.nodes),
         "cabling_rows": len(declared.cabling),
+        "infiniband_fabrics": len(declared.subnets),
     }
     if not as_json:
         found = [count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node")]
+        found += [count(len(declared.subnets), "InfiniBand fabric")] if declared.subnets else []
         found += [count(counts["cabling_rows"], "cabling row")] if declared.cabling else []
         found += [f"jobs from {name}" for name, source in loaded.settings.jobs if source] or ["no jobs"]
         terminal.say(f"{config} is valid: {', '.join(found)}.")

@@ -15,6 +15,7 @@ from raild.cli.options import DEFAULT_URL
 from raild.daemon.config import DEFAULT_PORT, load
 from raild.daemon.daemon import Daemon, stop_signal
 from raild.daemon.state import StateFile
+from raild.formats import finding_document
 from raild.model.errors import FormatError, RaildError
 from raild.serve import documents
 from raild.sim.cluster import Cluster
@@ -93,4 +94,4 @@ async def _narrate(daemon: Daemon, cluster: Cluster, scenario: Scenario) -> None
             shown.add(finding.id)
             terminal.say()
             terminal.say(f"Found after {time.monotonic() - injected:.1f} s:")
-            terminal.show_finding(documents.finding(finding))
+            terminal.show_finding(finding_document.dump(finding))

@@ -27,7 +27,7 @@ def init(
         for source, folder in _FOLDERS.items():
             (directory / folder).mkdir(exist_ok=True)
             for file in sorted((shipped / source).iterdir(), key=lambda file: file.name):
-                if not file.name.endswith((".yml", ".json", ".service")):
+                if not file.name.endswith((".yml", ".json", ".service", ".conf")):
                     continue
                 path = directory / folder / file.name
                 if path.exists():

@@ -44,10 +44,11 @@ def show(document: dict[str, Any]) -> None:
     shown = rows if len(rows) <= _MAX_ROWS else [(cells, style) for cells, style in rows if style]
     if shown:
         terminal.say()
-        headings = ("unit", "rail", "leaves", "links up", "sending", "CNP/s", "timeouts/s", "state")
+        congestion = "waits/s" if any(rail["receive_wait_ticks_per_second"] is not None for rail in rails) else "CNP/s"
+        headings = ("unit", "rail", "leaves", "links up", "sending", congestion, "timeouts/s", "state")
         terminal.table(headings, shown)
     if len(shown) < len(rails):
-        terminal.say(f"{len(rails) - len(shown)} of {len(rails)} rails, counted by unit, have every link up.")
+        terminal.say(f"{len(rails) - len(shown)} of {len(rails)} rails, counted by unit, are ok.")
     for note in (document["blind_spots"] if document["ready"] else []) + document["troubles"]:
         terminal.say(f"note: {note}", "yellow")
     for finding in document["findings"]:
@@ -79,10 +80,11 @@ def _state(rail: dict[str, Any], findings: list[dict[str, Any]]) -> str:
 
 def _row(rail: dict[str, Any], state: str) -> tuple[tuple[object, ...], str]:
     sending = rail["transmit_bytes_per_second"]
-    signs = (rail["cnp_handled_per_second"], rail["ack_timeouts_per_second"])
+    waits = rail["receive_wait_ticks_per_second"]
+    signs = (rail["cnp_handled_per_second"] if waits is None else waits, rail["ack_timeouts_per_second"])
     cells = (
         rail["unit"],
-        rail["rail"],
+        f"{rail['rail']} ({rail['plane']})" if rail["plane"] else rail["rail"],
         hosts((leaf["switch"] for leaf in rail["leaves"]), 30) or None,
         f"{rail['links_up'] if rail['links_up'] or rail['links_down'] else '?'}/{rail['links_expected']}",
         None if sending is None else gigabits(sending),

@@ -15,7 +15,7 @@ from rich.text import Text
 from raild.formats.wording import count, hosts, ranks_phrase
 from raild.model.names import printable
 
-_COLOURS = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+COLOURS = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
 def _console() -> Console:
@@ -56,14 +56,14 @@ def fabric_line(fabric: dict[str, Any]) -> str:
     return f"{fabric['layout']} layout: " + ", ".join(count(fabric[key], noun, key) for key, noun in nouns)
 
 
-def show_finding(finding: dict[str, Any]) -> None:
+def show_finding(finding: dict[str, Any], *, dated: bool = True) -> None:
     say(
         f"{finding['severity'].upper()} {finding['kind']}: {finding['summary']}",
-        _COLOURS[finding["severity"]],
+        COLOURS[finding["severity"]],
     )
     held = " (held open: raild cannot see it at present)" if finding["held"] else ""
     impact = finding["impact"]
-    lines = [f"since:    {finding['since']}{held}"]
+    lines = [f"since:    {finding['since']}{held}"] * dated
     lines += [f"unit:     {finding['where']['unit']}"] if "unit" in finding["where"] else []
     lines += [f"evidence: {line}" for line in finding["evidence"]]
     lines += [f"nodes:    {hosts(impact['nodes'])}"] if impact["nodes"] else []

@@ -47,6 +47,7 @@ class Reading:
     # Whether a link went down, or came up, since the observation before.
     link_fell: bool
     link_rose: bool
+    speed_changed: bool
     last_up: NDArray[np.float64]
     up_since: NDArray[np.float64]
 
@@ -118,6 +119,7 @@ class History:
         self._started = self._started | seen
 
         changed = layout.is_link_state & comparable & (values != self._last)
+        speed_changed = bool((layout.is_speed & valid & (values != self._last)).any())
         up = layout.is_link_state & valid & (values > 0)
         # Across a reboot or a long silence, a link may have been down.
         stayed_up = layout.any(up & ~changed & (seconds <= WINDOW_INTERVALS * self._interval) & (not rebooted))
@@ -126,9 +128,9 @@ class History:
         self._last = np.where(valid, values, self._last)
         self._last_time = np.where(valid, now, self._last_time)
         rates = self._rates(now, increase, np.where(sound, seconds, 0.0))
-        link_fell, link_rose = bool((changed & fell).any()), bool((changed & ~fell).any())
+        events = bool((changed & fell).any()), bool((changed & ~fell).any()), speed_changed
         columns = (seen, self._totals, self._growth, rates)
-        return Reading(layout, now, observation.received, *columns, link_fell, link_rose, self._last_up, self._up_since)
+        return Reading(layout, now, observation.received, *columns, *events, self._last_up, self._up_since)
 
     def _line_rates(self, observation: Observation) -> NDArray[np.float64]:
         layout = self._layout

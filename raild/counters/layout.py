@@ -32,6 +32,7 @@ class Layout:
         self.is_counter = np.array([key.signal.counter for key in keys], dtype=np.bool_)
         self.is_32_bit = np.array([key.bits == 32 for key in keys], dtype=np.bool_)
         self.is_link_state = np.array([key.signal is signals.UP for key in keys], dtype=np.bool_)
+        self.is_speed = np.array([key.signal is signals.SPEED for key in keys], dtype=np.bool_)
         self.has_link_state = bool(self.is_link_state.any())
         self.series_is_counter = np.array([series.signal.counter for series in self.index], dtype=np.bool_)
 

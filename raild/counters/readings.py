@@ -16,7 +16,7 @@ _OPPOSITE = {
     signals.RECEIVE_BYTES: signals.TRANSMIT_BYTES,
     signals.RECEIVE_PAUSES: signals.TRANSMIT_PAUSES,
 }
-_OPPOSITE |= {other: one for one, other in _OPPOSITE.items()}
+_OPPOSITE |= {other: one for one, other in _OPPOSITE.items()} | {signals.RECEIVE_WAIT: signals.TRANSMIT_WAIT}
 
 
 class Meter(NamedTuple):

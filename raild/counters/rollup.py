@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from raild.counters.readings import Meter, Readings
 from raild.model import signals
-from raild.model.fabric import Fabric, Nic
+from raild.model.fabric import Fabric, Nic, Rail
 from raild.model.job import Job
 from raild.model.signals import Signal
 
@@ -20,23 +20,21 @@ SIGNALS = (
     signals.RECEIVE_PAUSES,
     signals.TRANSMIT_PAUSES,
     signals.RECEIVE_PAUSE_TIME,
+    signals.TRANSMIT_WAIT,
+    signals.RECEIVE_WAIT,
     signals.RETRANSMITS,
     signals.ACK_TIMEOUTS,
 )
-
-
-class RailGroup(NamedTuple):
-    rail: int
-    unit: str | None
 
 
 class JobGroup(NamedTuple):
     job_id: str
     started: float | None
     rail: int
+    plane: str | None = None
 
 
-Group = RailGroup | JobGroup
+Group = Rail | JobGroup
 
 
 @dataclass(frozen=True)
@@ -58,11 +56,11 @@ class Rollup:
         totals: dict[tuple[Group, Signal], int] = {}
         rates: dict[tuple[Group, Signal], float] = {}
         existing: set[Group] = set()
-        for (rail, unit), nics in fabric.rails.items():
+        for rail, nics in fabric.rails.items():
             for nic in nics:
-                groups: list[Group] = [RailGroup(rail, unit)]
+                groups: list[Group] = [rail]
                 if job := sole_job(nic):
-                    groups.append(JobGroup(job.job_id, job.started, rail))
+                    groups.append(JobGroup(job.job_id, job.started, rail.rail, rail.plane))
                 existing.update(groups)
                 for signal, meter in ((s, m) for s in SIGNALS for m in readings.nic_meters(nic, s)):
                     reading = readings.source(*meter)

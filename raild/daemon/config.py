@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from raild.formats import cabling_table, yaml_document
+from raild.formats import cabling_table, node_name_map, plan, yaml_document
 from raild.formats.yaml_document import Names, Section, refusal
 from raild.model.errors import ConfigError, FormatError
-from raild.model.inventory import CablingRow, Declarations, Role
+from raild.model.inventory import Declarations, Role, Subnet
+from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.node.source import Parts
 from raild.sources.settings import Duration, RelativePath, split_address
 from raild.sources.slurm import SlurmSettings
@@ -22,6 +23,8 @@ from raild.sources.ssh import SshSettings
 DEFAULT_PORT = 17245
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 MIN_INTERVAL = 0.2
+
+_T = TypeVar("_T")
 
 
 def fill(template: str, name: str) -> str:
@@ -42,6 +45,15 @@ def _check_url(text: str) -> str:
     if not re.fullmatch(r"https?://[^\s@?#]+", text):
         raise refusal("should be like https://raild.example, with no login and no query")
     return text.rstrip("/")
+
+
+def _one_or_several(value: object) -> object:
+    return [value] if isinstance(value, dict) else value
+
+
+def _nothing_or_list(value: object) -> object:
+    """As when every entry is commented out."""
+    return () if value == {} else value
 
 
 class _Group(Section):
@@ -97,9 +109,11 @@ class Settings(Section):
     cluster: str = ""
     external_url: Annotated[str, AfterValidator(_check_url)] | None = None
     state_dir: RelativePath | None = None
-    switches: tuple[SwitchGroup, ...] = ()
-    nodes: tuple[NodeGroup, ...] = ()
+    switches: Annotated[tuple[SwitchGroup, ...], BeforeValidator(_nothing_or_list)] = ()
+    infiniband: Annotated[tuple[InfinibandSettings, ...], BeforeValidator(_one_or_several)] = ()
+    nodes: Annotated[tuple[NodeGroup, ...], BeforeValidator(_nothing_or_list)] = ()
     cabling: RelativePath | None = None
+    plan: RelativePath | None = None
     units: dict[str, Names] = {}  # noqa: RUF012
     jobs: JobSources = JobSources()
     metrics: MetricOptions = MetricOptions()
@@ -110,7 +124,19 @@ class Settings(Section):
             raise refusal(f"should be at least {MIN_INTERVAL}s; the default is 10s", "interval")
         _once(self._devices())
         _once(("units", leaves) for leaves in self.units.values())
+        if len(self.subnets) < len(self.infiniband):
+            raise refusal("two fabrics have the same name; give each a name of its own", "infiniband")
         return self
+
+    @property
+    def subnets(self) -> dict[str, InfinibandSettings]:
+        """By name. Of several, one that has none is named after its plane, or else after its way in."""
+
+        def name(subnet: InfinibandSettings) -> str:
+            marks = [subnet.plane] if subnet.plane else [*subnet.via[:1], *subnet.hca[:1], subnet.port]
+            return "-".join(["infiniband", *(str(mark) for mark in marks if mark and len(self.infiniband) > 1)])
+
+        return {subnet.name or name(subnet): subnet for subnet in self.infiniband}
 
     def _devices(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield from (("switches", group.names) for group in self.switches)
@@ -151,19 +177,24 @@ def load(path: Path) -> Config:
     declared = Declarations(
         switches=tuple(name for group in settings.switches for name in group.names),
         nodes=tuple(name for group in settings.nodes for name in group.names),
-        cabling=_read_cabling(path, settings.cabling) if settings.cabling else (),
+        cabling=_read(path, "cabling", settings.cabling, cabling_table.parse) or (),
         roles={name: group.roles for group in settings.nodes if group.roles for name in group.names},
         units={leaf: unit for unit, leaves in settings.units.items() for leaf in leaves},
+        subnets=tuple(
+            Subnet(name, subnet.plane, _read(path, "node_name_map", subnet.node_name_map, node_name_map.parse) or {})
+            for name, subnet in settings.subnets.items()
+        ),
+        plan=_read(path, "plan", settings.plan, plan.parse) or (),
     )
     return Config(path, settings, declared)
 
 
-def _read_cabling(config: Path, table: Path) -> tuple[CablingRow, ...]:
+def _read(config: Path, key: str, file: Path | None, parse: Callable[[bytes], _T]) -> _T | None:
     try:
-        return cabling_table.parse(table.read_bytes())
+        return parse(file.read_bytes()) if file else None
     except OSError as error:
         raise ConfigError(
-            f"{config}: cabling: cannot read {table}: {error.strerror}; paths are relative to this file"
+            f"{config}: {key}: cannot read {file}: {error.strerror}; paths are relative to this file"
         ) from None
     except FormatError as error:
-        raise ConfigError(f"{table}: {error}") from None
+        raise ConfigError(f"{file}: {error}") from None

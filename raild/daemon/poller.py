@@ -11,9 +11,7 @@ from typing import Self
 from raild.daemon.targets import Recipe
 from raild.engine.engine import Engine
 from raild.model.errors import RaildError, SourceError
-from raild.model.job import JobList
-from raild.model.observation import Observation
-from raild.sources.base import DeviceChanged
+from raild.sources.base import Answer, DeviceChanged
 
 log = logging.getLogger("raild")
 
@@ -42,7 +40,8 @@ class Poller:
         self._engine = engine
         self._on_change = on_change
         interval = recipe.interval
-        self._deadline = max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
+        self._source.publish = self._ingest
+        self._deadline = self._source.deadline or max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
         self._patience = max(3 * interval, patience)
         self._discovery: asyncio.Task[str | None] | None = None
         self._discovered = False
@@ -70,26 +69,31 @@ class Poller:
                 due = max(due + pause, time.monotonic() + pause / 10)
                 await asyncio.sleep(due - time.monotonic())
 
-    async def poll(self) -> Observation | JobList | None:
+    async def poll(self) -> None:
         started = time.monotonic()
         try:
             seen = await self._read()
-            reading = self._engine.ingest(seen, time.monotonic() - started)
+            link_rose = self._ingest(seen, time.monotonic() - started)
         except Exception as error:
             message = self._describe(error)
             now = time.monotonic()
             self._engine.fail(self.target, now, message, now - started, pending=isinstance(error, _StillDiscovering))
             self._set_error(message)
-            return None
-        if self._failures > 1 or self._source.wants_discovery or (reading and reading.link_rose):
+            return
+        if self._failures > 1 or self._source.wants_discovery or link_rose:
             self._follow_up()
         self._set_error(None)
-        if reading and (reading.link_fell or reading.link_rose):
-            self._on_change()
         self._rediscover_if_due()
-        return seen
 
-    async def _read(self) -> Observation | JobList:
+    def _ingest(self, seen: Answer, duration_seconds: float = 0.0) -> bool:
+        """Returns whether a link came up."""
+        readings = self._engine.ingest(seen, duration_seconds)
+        if any(reading.link_fell or reading.link_rose for reading in readings):
+            self._on_change()
+        return any(reading.link_rose for reading in readings)
+
+    async def _read(self) -> Answer:
+        self._source.remembered = self._engine.remembered(self.target.name)
         if self._discovered:
             with contextlib.suppress(DeviceChanged):
                 return await self._sweep()
@@ -104,7 +108,7 @@ class Poller:
             raise SourceError(problem)
         return await self._sweep()
 
-    async def _sweep(self) -> Observation | JobList:
+    async def _sweep(self) -> Answer:
         try:
             async with asyncio.timeout(self._deadline):
                 return await self._source.sweep()
@@ -113,7 +117,7 @@ class Poller:
 
     async def _discover(self) -> str | None:
         """Returns why it failed, if it did."""
-        limit = MAX_DISCOVERY_SECONDS if self.target.kind == "switch" else 4 * self._patience
+        limit = MAX_DISCOVERY_SECONDS if self.target.kind in ("switch", "subnet") else 4 * self._patience
         try:
             async with asyncio.timeout(limit):
                 inventory = await self._source.discover()

@@ -15,6 +15,7 @@ from raild.model.errors import RaildError
 from raild.model.finding import Finding
 from raild.model.inventory import NodeInventory, SwitchInventory
 from raild.model.job import Job
+from raild.model.subnet import Survey
 from raild.topology.memory import Cable, Memory
 
 log = logging.getLogger("raild")
@@ -25,6 +26,7 @@ FILE_NAME = "raild.db"
 _KINDS: dict[str, TypeAdapter[Any]] = {
     "switch": TypeAdapter(SwitchInventory),
     "node": TypeAdapter(NodeInventory),
+    "subnet": TypeAdapter(Survey),
     "order": TypeAdapter(tuple[str, ...]),
     "cables": TypeAdapter(tuple[Cable, ...]),
     "units": TypeAdapter(dict[str, str]),
@@ -111,6 +113,7 @@ def _to_records(saved: Saved) -> _Records:
     memory = saved.memory
     return {
         **{("node" if isinstance(i, NodeInventory) else "switch", name): i for name, i in memory.inventories.items()},
+        **{("subnet", name): survey for name, survey in memory.surveys.items()},
         ("order", ""): tuple(memory.inventories),
         ("cables", ""): memory.cables,
         ("units", ""): dict(memory.unit_names),
@@ -128,5 +131,6 @@ def _from_records(records: _Records) -> Saved:
         {name: inventories[name] for name in records.get(("order", ""), ())},
         records.get(("cables", ""), ()),
         records.get(("units", ""), {}),
+        of("subnet"),
     )
     return Saved(memory, tuple(of("finding").values()), of("jobs"))

@@ -6,6 +6,7 @@ from functools import partial
 
 from raild.daemon.config import Settings, fill
 from raild.sources.base import Source
+from raild.sources.infiniband.source import InfinibandSource
 from raild.sources.jobs_file import JobsFileSource
 from raild.sources.node.source import NodeSource, Parts
 from raild.sources.slurm import slurm_source
@@ -37,6 +38,8 @@ def recipes(settings: Settings) -> Iterator[Recipe]:
         ssh = nodes.ssh or SshSettings()
         for name in nodes.names:
             yield recipe(_node_source, name, fill(nodes.address, name), ssh, fill(nodes.sysfs, name), nodes.collect)
+    for name, subnet in settings.subnets.items():
+        yield recipe(InfinibandSource, name, subnet, settings.interval)
     if settings.jobs.slurm:
         yield recipe(slurm_source, settings.jobs.slurm, interval=settings.jobs.slurm.interval)
     if settings.jobs.file:

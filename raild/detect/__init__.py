@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from raild.detect import ecmp, leaf_down, qp_skew, sight
+from raild.detect import ecmp, leaf_down, miscabling, qp_skew, sight
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fold
 
@@ -11,6 +11,7 @@ DETECTORS: tuple[Callable[[Snapshot], Iterable[Verdict]], ...] = (
     sight.detect,
     ecmp.detect,
     qp_skew.detect,
+    miscabling.detect,
 )
 
 

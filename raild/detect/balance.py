@@ -29,6 +29,8 @@ _DISTRESS: dict[Signal, tuple[float, str]] = {
     signals.CNP_HANDLED: (10, "CNPs obeyed"),
     signals.RECEIVE_PAUSES: (10, "pauses received"),
     signals.TRANSMIT_PAUSES: (10, "pauses sent"),
+    # A tick is a few nanoseconds, and a link that is merely busy waits now and then.
+    signals.TRANSMIT_WAIT: (1e6, "transmit-wait ticks"),
     signals.QUEUE_DROPS: (1, "queue drops"),
     signals.TRANSMIT_DISCARDS: (1, "discards"),
 }

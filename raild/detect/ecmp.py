@@ -1,4 +1,4 @@
-"""ecmp_imbalance: a switch's hash sends far more than its share down one link of an equal-cost group.
+"""ecmp_imbalance: a switch's hash or routing table sends far more than its share down one link of an equal-cost group.
 
 Only links to the same destinations are compared: a leaf's uplinks, and a spine's links toward one leaf or
 one pair of leaves. Comparing all of a spine's ports would flag every fabric that has one busy job.
@@ -20,7 +20,13 @@ from raild.model.names import natural
 UNEVEN_RATIO = 1.25
 BUSY_UTILISATION = 0.2
 
-_SIGNS = (signals.ECN_MARKED, signals.RECEIVE_PAUSES, signals.QUEUE_DROPS, signals.TRANSMIT_DISCARDS)
+_SIGNS = (
+    signals.ECN_MARKED,
+    signals.TRANSMIT_WAIT,
+    signals.RECEIVE_PAUSES,
+    signals.QUEUE_DROPS,
+    signals.TRANSMIT_DISCARDS,
+)
 
 
 class Group(NamedTuple):
@@ -75,7 +81,12 @@ def _finding(snapshot: Snapshot, id: str, group: Group, suffering: Harm) -> Find
     if balance.busiest in balance.slow:
         action = (
             f"{balance.busiest.member.name} is slower than its group but is not given less. "
-            "Repair its cable or speed setting, shut it, or weight ECMP by bandwidth."
+            f"Repair its cable or speed setting, or shut it{'' if switch.guid else ', or weight ECMP by bandwidth'}."
+        )
+    elif switch.guid:
+        action = (
+            "Check that the subnet manager's routing engine suits a fat tree and has not fallen back to minhop, "
+            "and that it has rerouted since the last cable changed. Turn on adaptive routing if the switches have it."
         )
     else:
         action = (

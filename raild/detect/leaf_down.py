@@ -7,6 +7,7 @@ since its CPU can be alive while every port is dark. So links are the evidence.
 from collections.abc import Iterator
 from functools import cached_property
 
+from raild.detect.cabling.missing import leaf_missing_id
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
@@ -90,7 +91,7 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     lost = {case.leaf.name for case in cases if case.dead or case.dark}
     for case in cases:
         leaf, id = case.leaf, leaf_id(case.leaf)
-        explains = tuple(map(unreachable_id, witnesses.targets[leaf.name]))
+        explains = (*map(unreachable_id, witnesses.targets[leaf.name]), leaf_missing_id(leaf.unit, leaf.rail))
         if leaf.name in lost:
             accusers = {end.device for end in case.nics.down + case.spines.down} or {leaf.name}
             hold = 0 if case.dead else DARK_PORTS_HOLD
@@ -140,7 +141,8 @@ def _evidence(case: _Case) -> Iterator[str]:
 def _finding(snapshot: Snapshot, case: _Case, lost: set[str]) -> Finding:
     leaf, redundant = case.leaf, _redundant(snapshot, case, lost)
     impact = snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks))
-    nodes = count(len(impact.nodes), "node")
+    lost_by = len({link.lower.device for link in leaf.downlinks})
+    nodes = count(lost_by, "node")
     name = leaf.name if leaf.rail is None else f"{leaf.name} (rail {leaf.rail})"
     action = f"Check the {'power and console' if case.dead else 'console and port settings'} of {leaf.name}. "
     if redundant:
@@ -148,16 +150,17 @@ def _finding(snapshot: Snapshot, case: _Case, lost: set[str]) -> Finding:
         action += "Jobs go on over the other leaf, which now has no backup."
     else:
         links = "links to it" if leaf.rail is None else f"rail-{leaf.rail} link"
-        summary = f"{name} is down: {nodes} lost {'its' if len(impact.nodes) == 1 else 'their'} {links}"
-        action += "Jobs that use it hang or fail until it is back; "
-        action += f"to restart one elsewhere, exclude {hosts(impact.nodes, 2000)}."
+        summary = f"{name} is down: {nodes} lost {'its' if lost_by == 1 else 'their'} {links}"
+        action += "Jobs that use it hang or fail until it is back"
+        action += f"; to restart one elsewhere, exclude {hosts(impact.nodes, 2000)}." if impact.nodes else "."
+    unnamed = [f"{count(lost_by - len(impact.nodes), 'of its nodes is', 'of its nodes are')} unidentified"]
     return Finding(
         leaf_id(leaf),
         "leaf_down",
         Severity.WARNING if redundant else Severity.CRITICAL,
         summary,
         Where(switch=leaf.name, rail=leaf.rail, unit=leaf.unit),
-        tuple(_evidence(case)),
+        (*_evidence(case), *unnamed * (lost_by > len(impact.nodes))),
         action,
         impact,
     )

@@ -33,13 +33,15 @@ class Direction(NamedTuple):
     switch_signs: tuple[Signal, ...]
 
 
-TRANSMIT = Direction("transmit", signals.TRANSMIT_BYTES, (signals.CNP_HANDLED,), (signals.RECEIVE_PAUSES,), ())
+TRANSMIT = Direction(
+    "transmit", signals.TRANSMIT_BYTES, (signals.CNP_HANDLED,), (signals.RECEIVE_PAUSES, signals.TRANSMIT_WAIT), ()
+)
 RECEIVE = Direction(
     "receive",
     signals.RECEIVE_BYTES,
     (signals.CNP_SENT, signals.ECN_RECEIVED),
     (signals.TRANSMIT_PAUSES,),
-    (signals.ECN_MARKED, signals.QUEUE_DROPS),
+    (signals.ECN_MARKED, signals.QUEUE_DROPS, signals.TRANSMIT_WAIT),
 )
 
 

@@ -21,7 +21,7 @@ MANY = 5
 BLIND_HOLD = 1.5
 UNREACHABLE_HOLD = 2.5
 
-_PLURALS = {"switch": "switches", "node": "nodes"}
+_PLURALS = {"switch": "switches", "node": "nodes", "subnet": "subnets"}
 
 
 def unreachable_id(target: Target) -> str:
@@ -30,19 +30,66 @@ def unreachable_id(target: Target) -> str:
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     by_kind: defaultdict[str, list[Target]] = defaultdict(list)
+    in_band: defaultdict[str, list[Target]] = defaultdict(list)
     for target in snapshot.targets:
-        by_kind[target.kind].append(target)
+        if (target.source, target.kind) == ("infiniband", "switch"):
+            in_band[snapshot.fabric.switches[target.name].subnet].append(target)
+        else:
+            by_kind[target.kind].append(target)
         yield _one(snapshot, target)
-    groups = [by_kind[kind] for kind in _PLURALS if by_kind[kind]]
+    subnets = [target for target in by_kind["subnet"] if target.source == "infiniband"]
+    for subnet in subnets:
+        yield from _subnet(snapshot, subnet, in_band[subnet.name])
+    groups = [by_kind[kind] for kind in ("switch", "node") if by_kind[kind]]
     group_ids = tuple(finding_id("target_unreachable", group[0].kind) for group in groups)
     for group, id in zip(groups, group_ids, strict=True):
         if len(group) >= MANY:
             finding = _lost(snapshot, id, "target_unreachable", Severity.WARNING, group)
             yield _many(snapshot, [group], finding, UNREACHABLE_HOLD, tuple(map(unreachable_id, group)))
     devices = [target for group in groups for target in group]
-    if len(devices) > 1:
+    if devices and len(devices + subnets) > 1:
+        groups += [subnets] * bool(subnets)
+        devices += subnets
+        group_ids += tuple(finding_id("monitor_blind", subnet.name) for subnet in subnets)
         finding = _lost(snapshot, finding_id("monitor_blind"), "monitor_blind", Severity.CRITICAL, devices)
         yield _many(snapshot, groups, finding, BLIND_HOLD, group_ids + tuple(map(unreachable_id, snapshot.targets)))
+
+
+def _subnet(snapshot: Snapshot, subnet: Target, switches: list[Target]) -> Iterator[Verdict]:
+    """In band, raild sees nothing beyond a break. Its own leaf's death is blindness, whatever else it can read."""
+    status, name = snapshot.targets[subnet], subnet.name
+    lost = [target for target in switches if snapshot.targets[target].failed]
+    beyond = [target for target in lost if _links(snapshot, target)[1:] == (0, 0)]
+    blind_id, beyond_id = finding_id("monitor_blind", name), finding_id("target_unreachable", name, "beyond")
+    own = [target for target in snapshot.targets if (target.name, target.kind) == (name, "subnet")]
+    explains = (beyond_id, *map(unreachable_id, own + switches))
+    if status.last_attempt is None or status.pending:
+        yield from (unknown(blind_id, explains), unknown(beyond_id))
+        return
+    out_of_reach = (
+        f"{len(lost)} of {count(len(switches), 'switch', 'switches')} out of reach: {hosts(t.name for t in lost)}"
+    )
+    if status.failed or (len(lost) > 1 and len(switches) - len(lost) <= max(1, (1 - NEARLY_ALL) * len(switches))):
+        finding = Finding(
+            blind_id,
+            "monitor_blind",
+            Severity.CRITICAL,
+            f"raild is blind: it has lost all or nearly all of the fabric {name}",
+            Where(),
+            (status.error or out_of_reach,),
+            "raild polls in band, so check the link and the leaf of the port that it polls through, with ibstat; "
+            "then `raild check --connect`. With more ports in hca or hosts in via, it would go around a dead leaf.",
+        )
+        yield fault(finding, status.last_attempt, BLIND_HOLD, explains)
+    else:
+        yield healthy(blind_id, status.last_attempt)
+    if len(beyond) > 1:
+        summary = f"several switches of {name} are out of sight, beyond others that do not answer"
+        action = "Nothing is known of their links. Repair the switches and links that lead to them."
+        finding = Finding(beyond_id, "target_unreachable", Severity.WARNING, summary, Where(), (out_of_reach,), action)
+        yield fault(finding, status.last_attempt, UNREACHABLE_HOLD, tuple(map(unreachable_id, beyond)))
+    else:
+        yield healthy(beyond_id, status.last_attempt)
 
 
 def _many(
@@ -89,18 +136,26 @@ def _one(snapshot: Snapshot, target: Target) -> Verdict:
         where, seen = Where(), "findings name the jobs of its last good listing, which may have ended"
         summary = f"raild cannot read the running jobs from {target.name}"
         action = "Fix the cause above; `raild check --connect` tries again at once."
+    elif target.kind == "subnet":
+        where, seen = Where(), "its traffic, congestion and errors are unknown"
+        summary = f"raild cannot read the counters of {target.name}"
+        action = "Check that a subnet manager is running, and that perfquery works with the fabric's keys."
     else:
         where, up, down = _links(snapshot, target)
-        summary = f"{target.name} does not answer {target.source.upper()}"
+        in_band = target.source == "infiniband"
+        summary = f"{target.name} does not answer {'in band' if in_band else target.source.upper()}"
         seen = f"its neighbours see {count(up, 'link')} to it up and {down} down"
         if up > down:
             summary += ", but most of its links are up" if down else ", but its links are up: only management is lost"
             action = "" if down else "Jobs are not affected. "
-            action += f"Check the management port, agent and credentials of {target.name}."
+            parts = "firmware and keys" if in_band else "management port, agent and credentials"
+            action += f"Check the {parts} of {target.name}."
         else:
             seen = seen if down else "no neighbour that raild reads has a link to it"
             state = "Many of its links are down" if up else "It may be off or rebooting"
-            action = f"{state}. Check the power, console and management port of {target.name}."
+            action = (
+                f"{state}. Check the power, console and {'cables' if in_band else 'management port'} of {target.name}."
+            )
     finding = Finding(id, "target_unreachable", Severity.WARNING, summary, where, (status.error, seen), action)
     return fault(finding, status.last_attempt, UNREACHABLE_HOLD)
 

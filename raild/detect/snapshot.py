@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from raild.counters.readings import Readings
+from raild.detect.cabling import Audit
 from raild.model.fabric import Fabric
 from raild.model.finding import Finding
 from raild.model.observation import Target, TargetStatus
@@ -18,6 +19,7 @@ class Snapshot:
     fabric: Fabric
     placement: Placement
     readings: Readings
+    audit: Audit
     targets: Mapping[Target, TargetStatus]
     # The findings that were open before this moment, by id.
     open: Mapping[str, Finding]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from raild.counters.history import LinkState
+from raild.counters.readings import STALE_INTERVALS
 from raild.detect.snapshot import Snapshot
 from raild.model.fabric import Link
 from raild.model.inventory import Role
@@ -42,9 +43,10 @@ class Witnesses:
 
     def answering(self, device: str) -> bool:
         reading = self._snapshot.readings.links.get(device)
-        return (
-            reading is not None and self._snapshot.now - reading.received <= OVERDUE_INTERVALS * self._snapshot.interval
-        )
+        switch = self._snapshot.fabric.switches.get(device)
+        # A subnet's switches are read at one moment, and one that is lost has no reading.
+        intervals = STALE_INTERVALS if switch and switch.guid else OVERDUE_INTERVALS
+        return reading is not None and self._snapshot.now - reading.received <= intervals * self._snapshot.interval
 
     def silent(self, device: str) -> bool:
         statuses = (self._snapshot.targets[target] for target in self.targets[device])

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from raild.detect.verdict import State, Verdict
-from raild.model.finding import Finding, Severity
-from raild.model.names import natural
+from raild.model.finding import Finding, worst_first
 
 
 class Ledger:
@@ -16,8 +15,7 @@ class Ledger:
         self._last_fault: dict[str, float] = {}
 
     def findings(self) -> tuple[Finding, ...]:
-        ranks = list(Severity)
-        return tuple(sorted(self.open.values(), key=lambda f: (ranks.index(f.severity), f.kind, natural(f.summary))))
+        return worst_first(self.open.values())
 
     def record(self, verdicts: list[Verdict], interval: float, unix_offset: float, *, settled: bool) -> None:
         """Until `settled` the fabric may be incomplete, so a finding that nobody answers for is kept."""

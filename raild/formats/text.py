@@ -1,10 +1,16 @@
 """Files as editors and spreadsheets save them."""
 
 import codecs
+import gzip
+import io
 import re
+import zlib
 
 from raild.model.errors import FormatError
 
+MAX_EXPANDED_BYTES = 256 << 20
+
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -25,6 +31,24 @@ def decode(data: bytes) -> str:
     if "\0" in text:
         raise FormatError("this is not a text file; save it as UTF-8 text")
     return re.sub(r"\r+\n?" if "\r\r\n" in text else r"\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+
+
+def decompress(data: bytes) -> bytes:
+    """Whatever is not gzipped is returned as it is."""
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    try:
+        expanded = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_EXPANDED_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise FormatError("the gzip file is cut short or damaged; copy it again") from None
+    if len(expanded) > MAX_EXPANDED_BYTES:
+        raise FormatError(f"it expands to more than {MAX_EXPANDED_BYTES >> 20} MiB, far more than any fabric takes")
+    return expanded
+
+
+def without_terminal_codes(text: str) -> str:
+    """Colours and titles, as a log of a terminal has them."""
+    return _TERMINAL_CODE.sub("", text) if "\x1b" in text else text
 
 
 def whole_number(text: str | None) -> int | None:

@@ -141,8 +141,11 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str) -> str:
 def _model_message(error: ErrorDetails, node: yaml.Node | None, *, skip: bool) -> str:
     path = [*error["loc"][skip:], *filter(None, [error.get("ctx", {}).get("key")])]
     line = node.start_mark.line if node else 0
-    for step in path:
-        if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+    for step in list(path):
+        if isinstance(node, yaml.MappingNode) and step == 0:
+            # One mapping that stands for a list of one.
+            path.remove(step)
+        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
             node = node.value[step]
             line = node.start_mark.line if node else line
         elif isinstance(node, yaml.MappingNode):

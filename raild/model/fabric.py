@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from raild.model.inventory import Role
 from raild.model.observation import Endpoint, nic
@@ -41,6 +42,10 @@ class Link:
     # None for a NIC port whose switch is unknown. A cabling table may leave the port's name empty.
     upper: Endpoint | None
     basis: Basis = Basis.OBSERVED
+    # Where a survey of the subnet gave it.
+    speed_bps: int | None = field(default=None, compare=False)
+    # It is in the cabling table, but a survey that would have shown it did not.
+    missing: bool = field(default=False, compare=False)
 
     @property
     def switch(self) -> str | None:
@@ -67,6 +72,7 @@ class Nic:
     guid: str = ""
     addresses: tuple[str, ...] = ()
     gids: tuple[str, ...] = ()
+    plane: str | None = None
 
     @cached_property
     def endpoint(self) -> Endpoint:
@@ -79,6 +85,10 @@ class Node:
     nics: tuple[Nic, ...]
     gpu_count: int
     unit: str | None = None
+    # Of its list of NICs. Assumed if only the switches' LLDP shows them.
+    basis: Basis = Basis.OBSERVED
+    # For an InfiniBand adapter that stands in for its unknown host: why the host is unknown.
+    unidentified: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,20 @@ class Switch:
     uplinks: tuple[Link, ...] = ()
     # The leaf that takes the other port of this leaf's dual-port NICs.
     partner: str | None = None
+    # The ports that can carry the fabric's traffic, as far as they are known; None if it has never been read.
+    ports: tuple[str, ...] | None = None
+    # Only an InfiniBand switch has these.
+    guid: str = ""
+    subnet: str = ""
+    plane: str | None = None
+
+
+class Rail(NamedTuple):
+    """One rail of one unit."""
+
+    rail: int
+    unit: str | None
+    plane: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +123,12 @@ class Fabric:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     switches: Mapping[str, Switch] = field(default_factory=dict)
     layout: Layout = Layout.UNKNOWN
+    # Cables that are neither a node's nor an uplink: within a tier, and to service switches and other hosts.
+    other_links: tuple[Link, ...] = ()
+
+    @cached_property
+    def gpu_nodes(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes.values() if any(n.rail is not None for n in node.nics))
 
     @cached_property
     def nics(self) -> Mapping[tuple[str, str], Nic]:
@@ -114,12 +144,11 @@ class Fabric:
         return tuple(switch for switch in self.switches.values() if switch.tier is Tier.LEAF)
 
     @cached_property
-    def rails(self) -> Mapping[tuple[int, str | None], tuple[Nic, ...]]:
-        """The NICs of each rail in each unit."""
-        rails: dict[tuple[int, str | None], list[Nic]] = {}
+    def rails(self) -> Mapping[Rail, tuple[Nic, ...]]:
+        rails: dict[Rail, list[Nic]] = {}
         for n in self.compute_nics:
             if n.rail is not None:
-                rails.setdefault((n.rail, self.nodes[n.node].unit), []).append(n)
+                rails.setdefault(Rail(n.rail, self.nodes[n.node].unit, n.plane), []).append(n)
         return {key: tuple(nics) for key, nics in rails.items()}
 
     def nic_of(self, link: Link) -> Nic:

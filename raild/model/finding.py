@@ -1,8 +1,11 @@
 """A fault, as the operator is told of it."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+
+from raild.model.names import natural
 
 
 class Severity(StrEnum):
@@ -56,6 +59,11 @@ class Finding:
     held: bool = False
     # The names of the signals that showed the harm. While they cannot be read, it is not known to be over.
     signs: tuple[str, ...] = ()
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    ranks = list(Severity)
+    return tuple(sorted(findings, key=lambda f: (ranks.index(f.severity), f.kind, natural(f.summary))))
 
 
 def finding_id(kind: str, *subject: str) -> str:

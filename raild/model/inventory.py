@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 
 class Role(StrEnum):
@@ -102,6 +103,35 @@ class CablingRow:
     gpu_index: int | None
     switch: str
     port: str = ""
+    nic_port: str = ""
+    # Where it is in its file, for messages.
+    place: str = field(default="", compare=False)
+
+
+class PlannedEnd(NamedTuple):
+    device: str
+    # A switch's port, or a host's hca or interface. Empty for any port.
+    port: str
+
+    def __str__(self) -> str:
+        return f"{self.device}:{self.port}" if self.port else self.device
+
+
+@dataclass(frozen=True)
+class PlannedCable:
+    one: PlannedEnd
+    other: PlannedEnd
+    place: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Subnet:
+    """An InfiniBand fabric that is polled."""
+
+    name: str
+    plane: str | None = None
+    # By GUID, in place of the devices' own descriptions.
+    descriptions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -115,3 +145,5 @@ class Declarations:
     roles: Mapping[str, Mapping[str, Role]] = field(default_factory=dict)
     # Leaf to the name of its unit.
     units: Mapping[str, str] = field(default_factory=dict)
+    subnets: tuple[Subnet, ...] = ()
+    plan: tuple[PlannedCable, ...] = ()

@@ -1,5 +1,6 @@
 """Ordering and matching of names that devices spell in several ways."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -19,6 +20,7 @@ _LONG_PORT_PREFIXES = {
 }
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def natural(name: str) -> tuple[tuple[str | int, ...], str]:
     """Sort key that puts leaf2 before leaf10."""
     parts = re.split(r"([0-9]{1,18})", name)
@@ -44,6 +46,11 @@ def port_key(name: str) -> str:
     name = name.strip().lower()
     match = _PORT.fullmatch(name)
     return _LONG_PORT_PREFIXES.get(match[1], match[1]) + match[2] if match else name
+
+
+def port_number(name: str) -> str:
+    """An InfiniBand port is a number, which people write as 7, 07, P7 or Port 7."""
+    return re.sub(r"^(?:port|p)?\s*0*(?=\d+$)", "", name, flags=re.IGNORECASE)
 
 
 def _short(host: str) -> str:

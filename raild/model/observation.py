@@ -15,7 +15,7 @@ class Target(NamedTuple):
 
     name: str
     source: str
-    kind: Literal["switch", "node", "jobs"]
+    kind: Literal["switch", "node", "subnet", "jobs"]
 
 
 class Endpoint(NamedTuple):

@@ -56,7 +56,20 @@ RECEIVE_PAUSE_TIME = Signal(
 TRANSMIT_PAUSE_TIME = Signal(
     "transmit_pause_seconds", "Time that the far end was stopped.", _NIC_PORT, per_unit=10**6, lane="priority"
 )
-LINK_DOWNS = Signal("link_downs", "Times that the link went down.", _NIC_PORT)
+LINK_DOWNS = Signal("link_downs", "Times that the link went down.", _PORTS)
+SYMBOL_ERRORS = Signal("symbol_errors", "InfiniBand: minor errors on the lanes.", _SWITCH)
+LINK_RECOVERIES = Signal("link_recoveries", "InfiniBand: times that the link retrained without going down.", _SWITCH)
+INTEGRITY_ERRORS = Signal("link_integrity_errors", "InfiniBand: times that errors passed the link's limit.", _SWITCH)
+TRANSMIT_WAIT = Signal("transmit_wait_ticks", "InfiniBand: ticks with data queued and none sent.", _PORTS)
+# No device has this counter: it is the transmit wait of the far end.
+RECEIVE_WAIT = Signal("receive_wait_ticks", "InfiniBand: ticks that the leaf waited to send to a NIC.", ())
+SATURATED = Signal(
+    "saturated",
+    "1 for each InfiniBand counter that is stuck at its maximum, and so is not exported.",
+    _PORTS,
+    counter=False,
+    lane="counter",
+)
 ECN_MARKED = Signal(
     "ecn_marked_packets", "Packets that this port marked with ECN on the way out.", _SWITCH, lane="queue"
 )

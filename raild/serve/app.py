@@ -10,6 +10,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from raild.engine.report import Report
+from raild.formats.fabric_document import Document
 from raild.formats.text import whole_number
 from raild.serve import documents, exposition, locate, metrics, page
 from raild.serve.site import Site
@@ -57,7 +58,7 @@ class _Routes:
         text = page.render(self._site, request.query.get("finding", ""))
         return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
 
-    def document(self, make: Callable[[Site], documents.Document]) -> Callable[[web.Request], Awaitable[web.Response]]:
+    def document(self, make: Callable[[Site], Document]) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(_: web.Request) -> web.Response:
             return web.json_response(make(self._site))
 
@@ -111,6 +112,7 @@ def application(site: Site) -> web.Application:
             web.get("/api/v1/status", routes.document(documents.status)),
             web.get("/api/v1/findings", routes.document(documents.findings)),
             web.get("/api/v1/fabric", routes.document(documents.fabric)),
+            web.get("/api/v1/audit", routes.document(documents.audit)),
             web.get("/api/v1/jobs", routes.document(documents.jobs)),
             web.get("/api/v1/locate", routes.locate),
             web.get("/api/v1/events", routes.events, allow_head=False),

@@ -1,35 +1,19 @@
 """The JSON documents of /api/v1/. Their fields are public: add to them, but rename and remove nothing."""
 
 from collections import Counter
-from dataclasses import asdict
-from typing import Any
+from dataclasses import replace
 
 from raild import __version__
-from raild.counters.rollup import RailGroup
+from raild.detect import miscabling
 from raild.engine.report import Report
+from raild.formats import fabric_document, finding_document
+from raild.formats.fabric_document import Document, outline
 from raild.formats.wording import count, hosts, timestamp
 from raild.model import signals
-from raild.model.fabric import Basis, Fabric, Link, Nic
-from raild.model.finding import Finding
+from raild.model.fabric import Basis
 from raild.model.names import natural
+from raild.serve import audit_document
 from raild.serve.site import Site
-
-Document = dict[str, Any]
-
-
-def finding(found: Finding) -> Document:
-    return {
-        "id": found.id,
-        "kind": found.kind,
-        "severity": found.severity,
-        "since": timestamp(found.since),
-        "held": found.held,
-        "summary": found.summary,
-        "where": found.where.known(),
-        "evidence": found.evidence,
-        "action": found.action,
-        "impact": asdict(found.impact),
-    }
 
 
 def freshness(site: Site) -> Document:
@@ -38,18 +22,7 @@ def freshness(site: Site) -> Document:
 
 
 def findings(site: Site) -> Document:
-    return {"findings": list(map(finding, site.report.findings)), **freshness(site)}
-
-
-def outline(fabric: Fabric) -> Document:
-    return {
-        "layout": fabric.layout,
-        "rails": len({rail for rail, _ in fabric.rails}),
-        "units": len({leaf.unit for leaf in fabric.leaves}),
-        "nodes": len({nic.node for nic in fabric.compute_nics}),
-        "leaves": len(fabric.leaves),
-        "switches": len(fabric.switches),
-    }
+    return {"findings": list(map(finding_document.dump, site.report.findings)), **freshness(site)}
 
 
 def blind_spots(report: Report) -> list[str]:
@@ -68,6 +41,7 @@ def blind_spots(report: Report) -> list[str]:
             f"{count(len(lost), 'compute NIC')} with no known leaf, on {hosts(lost)}; "
             "turn on LLDP there, or add them to the cabling table"
         )
+    spots += [f"{t.name}: {gap}" for t, gaps in report.gaps.items() if t.kind == "subnet" for gap in gaps]
     if assumed := [nic.node for nic in fabric.compute_nics if nic.rail_basis is Basis.ASSUMED]:
         spots.append(f"rail numbers are assumed on {hosts(assumed)}; gpu_index in a cabling table declares them")
     return spots
@@ -103,21 +77,25 @@ def status(site: Site) -> Document:
 
 def _rails(report: Report) -> list[Document]:
     rails = []
-    in_order = sorted(report.snapshot.fabric.rails.items(), key=lambda item: (natural(item[0][1] or ""), item[0][0]))
-    for (rail, unit), nics in in_order:
-        links = [link for nic in nics for link in nic.links]
+    for rail in sorted(report.snapshot.fabric.rails, key=lambda r: (natural(r.unit or ""), r.rail, r.plane or "")):
+        links = [link for nic in report.snapshot.fabric.rails[rail] for link in nic.links]
         states = Counter(map(report.snapshot.readings.link_up, links))
         leaves = sorted({link.switch for link in links if link.switch}, key=natural)
-        rates = (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES, signals.CNP_HANDLED, signals.ACK_TIMEOUTS)
+        rates = (
+            signals.RECEIVE_BYTES,
+            signals.TRANSMIT_BYTES,
+            signals.CNP_HANDLED,
+            signals.ACK_TIMEOUTS,
+            signals.RECEIVE_WAIT,
+        )
         rails.append(
             {
-                "rail": rail,
-                "unit": unit,
+                **rail._asdict(),
                 "leaves": [{"switch": leaf, "up": report.leaf_up.get(leaf)} for leaf in leaves],
                 "links_expected": len(links),
                 "links_up": states[True],
                 "links_down": states[False],
-                **{f"{s.name}_per_second": report.sums.rates.get((RailGroup(rail, unit), s)) for s in rates},
+                **{f"{s.name}_per_second": report.sums.rates.get((rail, s)) for s in rates},
             }
         )
     return rails
@@ -138,47 +116,19 @@ def _targets(report: Report) -> list[Document]:
 
 
 def fabric(site: Site) -> Document:
+    snapshot = site.report.snapshot
+    return {**fabric_document.dump(snapshot.fabric, snapshot.readings.link_up), **freshness(site)}
+
+
+def audit(site: Site) -> Document:
+    """Of the fabric as it is known now, without the holds of the findings."""
     report = site.report
-    known = report.snapshot.fabric
-
-    def far_end(link: Link) -> Document:
-        up = report.snapshot.readings.link_up(link)
-        return {"switch": link.switch, "port": link.port, "up": up, "basis": link.basis}
-
-    def hca(nic: Nic) -> Document:
-        fields = ("hca", "role", "role_basis", "rail", "rail_basis", "gpus", "addresses", "gids")
-        return {
-            **{field: getattr(nic, field) for field in fields},
-            "nic": nic.card,
-            "guid": nic.guid or None,
-            "bond_mode": nic.bond_mode or None,
-            "links": [{"nic_port": link.lower.nic_port, **far_end(link)} for link in nic.links],
-        }
-
-    return {
-        "fabric": outline(known),
-        "nodes": [
-            {
-                "node": node.name,
-                "unit": node.unit,
-                "gpu_count": node.gpu_count,
-                "nics": list(map(hca, node.nics)),
-            }
-            for node in known.nodes.values()
-        ],
-        "switches": [
-            {
-                "switch": switch.name,
-                "tier": switch.tier,
-                "rail": switch.rail,
-                "unit": switch.unit,
-                "partner": switch.partner,
-                "uplinks": [{"local_port": link.lower.name, **far_end(link)} for link in switch.uplinks],
-            }
-            for switch in known.switches.values()
-        ],
-        **freshness(site),
-    }
+    since = {found.id: found.since for found in report.findings}
+    found = (replace(f, since=since.get(f.id, report.unix_time)) for f in miscabling.findings(report.snapshot))
+    document = audit_document.dump(report.snapshot.fabric, report.snapshot.audit, found)
+    if failures := [f for f in report.findings if f.kind in ("leaf_down", "monitor_blind")]:
+        document["notes"].append(f"this is the cabling as last seen; meanwhile {failures[0].summary}")
+    return {**document, **freshness(site)}
 
 
 def jobs(site: Site) -> Document:

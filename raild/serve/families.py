@@ -23,9 +23,9 @@ def _family(name: str, labels: str, help: str) -> Family:
 
 
 _SCOPE_LABELS = {
-    Scope.SWITCH_PORT: ("switch", "port", "rail"),
-    Scope.NIC: ("node", "hca", "rail"),
-    Scope.NIC_PORT: ("node", "hca", "nic_port", "rail"),
+    Scope.SWITCH_PORT: ("switch", "port", "rail", "plane"),
+    Scope.NIC: ("node", "hca", "rail", "plane"),
+    Scope.NIC_PORT: ("node", "hca", "nic_port", "rail", "plane"),
 }
 
 
@@ -42,7 +42,7 @@ def _port_families() -> Iterator[tuple[tuple[Scope, Signal, bool], Family]]:
 # By scope, signal, and whether the series is of one lane.
 PORTS = dict(_port_families())
 
-_GROUP_LABELS = {"rail": ("rail", "unit"), "job": ("job_id", "rail")}
+_GROUP_LABELS = {"rail": ("rail", "unit", "plane"), "job": ("job_id", "rail", "plane")}
 GROUP_TOTALS = {
     (group, signal): Family(signal.metric(group), labels, f"{signal.help} Summed over the {group}'s NICs.")
     for group, labels in _GROUP_LABELS.items()
@@ -61,11 +61,13 @@ GROUP_RATES = {
         signals.CNP_SENT,
         signals.CNP_HANDLED,
         signals.ACK_TIMEOUTS,
+        signals.TRANSMIT_WAIT,
+        signals.RECEIVE_WAIT,
     )
 }
 
-_WIRE = "node hca nic_port rail unit switch port"
-SWITCH_INFO = _family("switch_info", "switch tier rail unit", "1 for each switch.")
+_WIRE = "node hca nic_port rail unit switch port plane"
+SWITCH_INFO = _family("switch_info", "switch tier rail unit plane guid", "1 for each switch.")
 NIC_INFO = _family(
     "nic_info",
     "node hca nic rail unit role rail_basis bond_mode",
@@ -77,11 +79,16 @@ UPLINK_INFO = _family(
     "uplink_info", "switch port rail unit peer_switch peer_port", "1 for each link to the tier above."
 )
 LEAF_UP = _family(
-    "leaf_up", "switch rail unit", "0 while leaf_down is open, 1 if the leaf is seen to work, else absent."
+    "leaf_up", "switch rail unit plane", "0 while leaf_down is open, 1 if the leaf is seen to work, else absent."
 )
-RAIL_LINKS_EXPECTED = _family("rail_links_expected", "rail unit", "NIC wires that were seen up or are declared.")
-RAIL_LINKS_UP = _family("rail_links_up", "rail unit", "NIC wires seen up.")
-RAIL_LINKS_DOWN = _family("rail_links_down", "rail unit", "NIC wires seen down. The rest of those expected are unseen.")
+LEAF_SUBSCRIPTION = _family(
+    "leaf_subscription_ratio", "switch rail unit plane", "What a leaf's NICs can send, over what its uplinks carry."
+)
+RAIL_LINKS_EXPECTED = _family("rail_links_expected", "rail unit plane", "NIC wires that were seen up or are declared.")
+RAIL_LINKS_UP = _family("rail_links_up", "rail unit plane", "NIC wires seen up.")
+RAIL_LINKS_DOWN = _family(
+    "rail_links_down", "rail unit plane", "NIC wires seen down. The rest of those expected are unseen."
+)
 JOB_INFO = _family("job_info", "job_id name user", "1 for each running job that has GPUs.")
 JOB_RANKS = _family("job_ranks", "job_id rail", "Ranks of the job on this rail.")
 JOB_RANKS_AFFECTED = _family(

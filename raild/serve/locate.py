@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from raild.engine.report import Report
+from raild.formats.fabric_document import Document
 from raild.formats.wording import hosts
 from raild.model.errors import RaildError
 from raild.model.fabric import Basis, Fabric, Link, Nic
 from raild.model.job import Rank
 from raild.model.names import HostNames, port_key
-from raild.serve.documents import Document
 
 _T = TypeVar("_T")
 
@@ -78,7 +78,7 @@ def _address(text: str) -> object:
     try:
         return ipaddress.ip_address(text)
     except ValueError:
-        return text.lower().removeprefix("0x").replace(":", "")
+        return text.lower().removeprefix("0x").replace(":", "").lstrip("0")
 
 
 def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
@@ -86,7 +86,9 @@ def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
     device, part = _device(fabric, name), name.partition(":")[2]
     address = _address(name)
     for nic in fabric.nics.values():
-        has_address = not device and address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids)))
+        has_address = address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids))) and (
+            not device or ":" not in name
+        )
         for link in _or_none(nic.links):
             at_node = nic.node == device and part in ("", nic.hca, link and link.lower.nic_port)
             at_switch = link and device and link.switch == device and port_key(part) in ("", port_key(link.port or ""))

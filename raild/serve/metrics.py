@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from raild import __version__
-from raild.counters.rollup import Group, RailGroup
+from raild.counters.rollup import Group
 from raild.detect import ecmp, qp_skew
 from raild.detect.snapshot import Snapshot
 from raild.engine.report import Report
 from raild.formats.wording import jobs_phrase
-from raild.model.fabric import Fabric, Link, Nic
+from raild.model.fabric import Fabric, Link, Nic, Rail, Switch
 from raild.model.finding import Severity
 from raild.model.observation import Endpoint
 from raild.model.signals import Scope
@@ -46,10 +46,10 @@ def _text(*values: Label) -> tuple[Label, ...]:
 def _port_labels(fabric: Fabric, end: Endpoint) -> tuple[Label, ...]:
     if end.scope is Scope.SWITCH_PORT:
         switch = fabric.switches.get(end.device)
-        return _text(end.device, end.name, switch.rail if switch else None)
+        return *_text(end.device, end.name, switch.rail if switch else None), switch.plane if switch else None
     nic = fabric.nics.get((end.device, end.name))
     wire = (end.nic_port,) if end.scope is Scope.NIC_PORT else ()
-    return _text(end.device, end.name, *wire, nic.rail if nic else None)
+    return *_text(end.device, end.name, *wire, nic.rail if nic else None), nic.plane if nic else None
 
 
 def _ports(snapshot: Snapshot) -> Iterator[Sample]:
@@ -68,18 +68,33 @@ def _ports(snapshot: Snapshot) -> Iterator[Sample]:
 
 def _wire_labels(fabric: Fabric, nic: Nic, link: Link) -> tuple[Label, ...]:
     unit = fabric.nodes[nic.node].unit
-    return _text(nic.node, nic.hca, link.lower.nic_port, nic.rail, unit, link.switch, link.port)
+    return *_text(nic.node, nic.hca, link.lower.nic_port, nic.rail, unit, link.switch, link.port), nic.plane
+
+
+def _leaf_labels(leaf: Switch) -> tuple[Label, ...]:
+    return *_text(leaf.name, leaf.rail, leaf.unit), leaf.plane
+
+
+def _rail_labels(rail: Rail) -> tuple[Label, ...]:
+    return *_text(rail.rail, rail.unit), rail.plane
 
 
 def _map(report: Report) -> Iterator[Sample]:
     fabric, readings = report.snapshot.fabric, report.snapshot.readings
     for switch in fabric.switches.values():
-        yield families.SWITCH_INFO, _text(switch.name, switch.tier, switch.rail, switch.unit), 1
+        yield (
+            families.SWITCH_INFO,
+            (*_text(switch.name, switch.tier, switch.rail, switch.unit), switch.plane, switch.guid or None),
+            1,
+        )
         if switch.name in report.leaf_up:
-            yield families.LEAF_UP, _text(switch.name, switch.rail, switch.unit), report.leaf_up[switch.name]
+            yield families.LEAF_UP, _leaf_labels(switch), report.leaf_up[switch.name]
         for link in switch.uplinks:
             near = (switch.name, link.lower.name, switch.rail, switch.unit)
             yield families.UPLINK_INFO, _text(*near, link.switch, link.port), 1
+    for capacity in report.snapshot.audit.capacities:
+        if capacity.ratio:
+            yield families.LEAF_SUBSCRIPTION, _leaf_labels(capacity.leaf), round(capacity.ratio, 4)
     for nic in fabric.nics.values():
         place = (nic.node, nic.hca, nic.card, nic.rail, fabric.nodes[nic.node].unit)
         yield families.NIC_INFO, _text(*place, nic.role, nic.rail_basis, nic.bond_mode), 1
@@ -90,10 +105,10 @@ def _map(report: Report) -> Iterator[Sample]:
                 yield families.LINK_UP, labels, up
     for rail, nics in fabric.rails.items():
         states = Counter(readings.link_up(link) for nic in nics for link in nic.links)
-        yield families.RAIL_LINKS_EXPECTED, _text(*rail), states.total()
+        yield families.RAIL_LINKS_EXPECTED, _rail_labels(rail), states.total()
         if states[True] or states[False]:
-            yield families.RAIL_LINKS_UP, _text(*rail), states[True]
-            yield families.RAIL_LINKS_DOWN, _text(*rail), states[False]
+            yield families.RAIL_LINKS_UP, _rail_labels(rail), states[True]
+            yield families.RAIL_LINKS_DOWN, _rail_labels(rail), states[False]
 
 
 def _jobs(report: Report) -> Iterator[Sample]:
@@ -118,7 +133,9 @@ def _jobs(report: Report) -> Iterator[Sample]:
 
 
 def _group_labels(group: Group) -> tuple[str, tuple[Label, ...]]:
-    return ("rail", _text(*group)) if isinstance(group, RailGroup) else ("job", (group.job_id, group.rail))
+    return (
+        ("rail", _rail_labels(group)) if isinstance(group, Rail) else ("job", (group.job_id, group.rail, group.plane))
+    )
 
 
 def _groups(report: Report) -> Iterator[Sample]:

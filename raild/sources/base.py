@@ -1,11 +1,15 @@
 """What the daemon needs of a source."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from raild.model.errors import SourceError
 from raild.model.inventory import Inventory
 from raild.model.job import JobList
 from raild.model.observation import Observation, Target
+from raild.model.subnet import SubnetReport, Survey
+
+Answer = Observation | JobList | SubnetReport
 
 
 class DeviceChanged(SourceError):
@@ -18,13 +22,18 @@ class Source(ABC):
     target: Target
     # Set by a sweep that met something new, to ask for an early discovery.
     wants_discovery: bool = False
+    # For a sweep, in seconds, where the usual one does not suit.
+    deadline: float | None = None
+    # The caller sets these: where to hand in what cannot wait for the sweep's end, and what it knows of a subnet.
+    publish: Callable[[Answer], object]
+    remembered: Survey | None = None
 
-    async def discover(self) -> Inventory | None:
+    async def discover(self) -> Inventory | Survey | None:
         """Learn names and neighbours. Runs before the first sweep, and later beside sweeps."""
         return None
 
     @abstractmethod
-    async def sweep(self) -> Observation | JobList:
+    async def sweep(self) -> Answer:
         """Read what changes from one interval to the next."""
 
     async def close(self) -> None:

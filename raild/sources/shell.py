@@ -36,7 +36,7 @@ class LocalShell:
         try:
             output, errors = await process.communicate(stdin.encode())
         except asyncio.CancelledError:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
                 process.kill()
             raise
         return Reply(process.returncode, output.decode(errors="replace"), errors.decode(errors="replace"))

@@ -1,26 +1,46 @@
 """Puts the steps together: cables, hosts, rails, tiers, units."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from raild.model.fabric import Fabric, Tier
-from raild.model.inventory import Declarations
-from raild.topology import cables, hosts, rails, tiers, units
+from raild.model.fabric import Fabric, Link, Node, Switch, Tier
+from raild.model.inventory import Declarations, SwitchInventory
+from raild.topology import cables, descriptions, hosts, rails, subnets, tiers, units
 from raild.topology.identity import Directory
-from raild.topology.memory import Memory
+from raild.topology.memory import Cable, Memory
 
 
 def build(declared: Declarations, memory: Memory, *, settled: bool) -> tuple[Fabric, Memory]:
     """Until `settled`, some devices have not been heard, and a unit's name may not be its final one."""
-    directory = Directory(declared, memory.inventories)
+    by_guid = descriptions.switch_names(memory.surveys, declared.subnets)
+    directory = Directory(declared, memory.inventories, by_guid.values())
     traced = cables.trace(memory, directory)
-    nodes = rails.assign(hosts.gather(declared, memory, traced, directory), declared.roles)
-    switches = tiers.arrange(declared.switches, nodes, traced)
-    leaves = [switch for switch in switches.values() if switch.tier is Tier.LEAF]
+    surveyed = subnets.resolve(declared, memory, by_guid, directory)
+    speeds = dict.fromkeys(traced) | surveyed.speeds
+    subnet_of = {g: s for s in declared.subnets if s.name in memory.surveys for g in memory.surveys[s.name].switches}
+    planes = {by_guid[guid]: subnet.plane for guid, subnet in subnet_of.items() if subnet.plane is not None}
+    nodes = rails.assign(hosts.gather(declared, memory, speeds, surveyed, directory), declared.roles, planes)
+    switches = tiers.arrange((*declared.switches, *by_guid.values()), nodes, speeds)
+    for guid, name in by_guid.items():
+        switches[name] = replace(
+            switches[name], guid=guid, subnet=subnet_of[guid].name, plane=planes.get(name), ports=()
+        )
+    for name, inventory in memory.inventories.items():
+        if isinstance(inventory, SwitchInventory) and name in switches:
+            switches[name] = replace(switches[name], ports=tuple(p.name for p in inventory.ports if not p.management))
+    leaves = {name for name, switch in switches.items() if switch.tier is Tier.LEAF}
     configured = {directory.name(leaf): unit for leaf, unit in declared.units.items()}
-    names = units.name_units(leaves, configured, memory.unit_names)
+    names = units.name_units(nodes, leaves, configured, memory.unit_names)
     fabric = Fabric(
         {node.name: replace(node, unit=units.unit_of(node, names)) for node in nodes},
         {name: replace(switch, unit=names.get(name)) for name, switch in switches.items()},
         units.layout(nodes, switches),
+        _other_links(speeds, nodes, switches),
     )
     return fabric, replace(memory, cables=traced, unit_names=names if settled else memory.unit_names)
+
+
+def _other_links(known: Iterable[Cable], nodes: list[Node], switches: Mapping[str, Switch]) -> tuple[Link, ...]:
+    placed = {link.upper for node in nodes for nic in node.nics for link in nic.links}
+    placed |= {link.upper for switch in switches.values() for link in switch.uplinks}
+    return tuple(Link(one, other) for one, other in known if one not in placed and other not in placed)

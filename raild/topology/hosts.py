@@ -1,6 +1,7 @@
 """Each node's hcas and where their wires go. The cabling table supplies what discovery has not."""
 
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from raild.model.fabric import Basis, Link
@@ -10,6 +11,10 @@ from raild.model.observation import Endpoint, nic_port
 from raild.model.signals import Scope
 from raild.topology.identity import Directory
 from raild.topology.memory import Cable, Memory
+from raild.topology.subnets import Surveyed
+
+# A host with this many adapters at full speed is a GPU node, however many the others have.
+_SURELY_GPU_NODE = 4
 
 
 @dataclass
@@ -17,49 +22,79 @@ class Host:
     inventory: NodeInventory
     # By the NIC port at their lower end.
     links: dict[Endpoint, Link]
+    basis: Basis = Basis.OBSERVED
     # From the cabling table, by hca.
     declared_gpus: dict[str, set[int]] = field(default_factory=dict)
+    # On the fabric, but not a GPU node.
+    service: bool = False
+    unidentified: str = ""
 
 
-def gather(declared: Declarations, memory: Memory, cables: tuple[Cable, ...], directory: Directory) -> list[Host]:
+def gather(
+    declared: Declarations, memory: Memory, cables: Mapping[Cable, int | None], surveyed: Surveyed, directory: Directory
+) -> list[Host]:
+    """`cables` has the speed of each, where that is known."""
     observed: defaultdict[str, dict[Endpoint, Link]] = defaultdict(dict)
-    for wire, port in cables:
+    for (wire, port), speed in cables.items():
         if wire.scope is Scope.NIC_PORT:
-            observed[wire.device][wire] = Link(wire, port)
+            observed[wire.device][wire] = Link(wire, port, speed_bps=speed)
     rows: defaultdict[str, list[CablingRow]] = defaultdict(list)
     for row in declared.cabling:
         rows[directory.name(row.node)].append(row)
     taken = {end for cable in cables for end in cable}
+    announced = {name: links for name, links in observed.items() if name not in surveyed.hcas}
+    service = _service_hosts(surveyed) - directory.nodes
     hosts = []
-    for name in sorted(directory.nodes or _likely_gpu_nodes(observed), key=natural):
+    for name in sorted({*(directory.nodes or _likely_gpu_nodes(announced)), *surveyed.hcas}, key=natural):
         inventory = memory.inventories.get(name)
+        if name in surveyed.hcas and not (isinstance(inventory, NodeInventory) and inventory.hcas):
+            inventory = NodeInventory(name, surveyed.hcas[name])
         if isinstance(inventory, NodeInventory):
-            host = Host(inventory, observed[name])
-            _add_rows(host, rows[name], directory, taken)
+            host = Host(inventory, observed[name], service=name in service)
+            host.unidentified = surveyed.unidentified.get(name, "")
+            _add_rows(host, _in_hosts_terms(host, rows[name], directory), directory, taken)
         elif rows[name]:
             # Switches know this node's interfaces and the table knows its hcas; only the port joins the two.
-            host = Host(NodeInventory(name, ()), {})
+            host = Host(NodeInventory(name, ()), {}, Basis.DECLARED)
             seen = [link.upper for link in observed[name].values() if link.upper]
-            _add_rows(
-                host,
-                [_with_port(row, rows[name], seen, directory) for row in rows[name]],
-                directory,
-                taken - set(seen),
-            )
+            placed = [_with_port(row, rows[name], seen, directory) for row in rows[name]]
+            _add_rows(host, placed, directory, taken, set(seen))
         else:
             hcas = tuple(Hca(wire.name, (NicPort(wire.nic_port),)) for wire in observed[name])
-            host = Host(NodeInventory(name, hcas), observed[name])
-        for hca in host.inventory.hcas:
-            for wire in (nic_port(name, hca.name, port.name) for port in hca.ports if port.seen_up):
-                host.links.setdefault(wire, Link(wire, None))
+            host = Host(NodeInventory(name, hcas), observed[name], Basis.ASSUMED)
+        for wire, seen_up in (
+            (nic_port(name, h.name, p.name), p.seen_up) for h in host.inventory.hcas for p in h.ports
+        ):
+            link = host.links.get(wire)
+            if link is None and seen_up:
+                host.links[wire] = Link(wire, None)
+            elif link and link.basis is Basis.DECLARED and not seen_up:
+                missing = name in surveyed.hcas or link.switch in directory.surveyed_switches
+                host.links[wire] = replace(link, missing=missing)
         hosts.append(host)
     return hosts
 
 
+def _usual(counts: Iterable[int]) -> int:
+    """The number of NICs of a GPU node. Hosts with one may be many, so those with more weigh far more."""
+    return max(Counter(counts).items(), key=lambda item: item[0] ** 2 * item[1], default=(0, 0))[0]
+
+
 def _likely_gpu_nodes(observed: dict[str, dict[Endpoint, Link]]) -> list[str]:
     """With only switches to go by, a host with far fewer cables than most is taken for a service host."""
-    usual = max(Counter(map(len, observed.values())).items(), key=lambda item: item[0] * item[1], default=(0, 0))
-    return [name for name, links in observed.items() if 2 * len(links) >= usual[0]]
+    usual = _usual(map(len, observed.values()))
+    return [name for name, links in observed.items() if 2 * len(links) > usual or len(links) >= _SURELY_GPU_NODE]
+
+
+def _service_hosts(surveyed: Surveyed) -> set[str]:
+    """Those with at most half the usual adapters, or with fewer and slower ones."""
+    speeds = {name: max(p.speed_bps or 0 for hca in hcas for p in hca.ports) for name, hcas in surveyed.hcas.items()}
+    named = {name: len(hcas) for name, hcas in surveyed.hcas.items() if name not in surveyed.unidentified}
+    usual = _usual(named.values())
+    votes = Counter(speeds[name] for name in speeds if named.get(name) == usual or not named)
+    usual_speed = votes.most_common(1)[0][0] if votes else 0
+    few = {name for name, count in named.items() if 2 * count <= usual and count < _SURELY_GPU_NODE}
+    return few | {name for name, speed in speeds.items() if 0 < speed < usual_speed and named.get(name, -1) < usual}
 
 
 def _with_port(row: CablingRow, rows: list[CablingRow], seen: list[Endpoint], directory: Directory) -> CablingRow:
@@ -68,24 +103,45 @@ def _with_port(row: CablingRow, rows: list[CablingRow], seen: list[Endpoint], di
     return replace(row, port=ports[0]) if not row.port and len(ports) == len(hcas) == 1 else row
 
 
-def _add_rows(host: Host, rows: list[CablingRow], directory: Directory, taken: set[Endpoint]) -> None:
+def _in_hosts_terms(host: Host, rows: list[CablingRow], directory: Directory) -> list[CablingRow]:
+    """A table may name an hca by its interface, or say mlx5_0 where the description says HCA-1."""
+    hcas = host.inventory.hcas
+    names = {name.lower(): hca.name for hca in hcas for name in (hca.name, *(port.name for port in hca.ports))}
+    if rows and not any(hca.pci for hca in hcas) and not any(row.hca.lower() in names for row in rows):
+        reached = {link.switch: link.lower.name for link in host.links.values()}
+        here = [row for row in rows if directory.name(row.switch) in directory.surveyed_switches]
+        theirs = sorted({row.hca.lower() for row in here}, key=natural)
+        if len(theirs) == len(hcas):
+            names = dict(zip(theirs, sorted((hca.name for hca in hcas), key=natural), strict=True))
+        elif len(reached) == len(hcas):
+            names = {r.hca.lower(): reached[switch] for r in here if (switch := directory.name(r.switch)) in reached}
+        else:
+            ends = {link.upper: link.lower.name for link in host.links.values()}
+            names = {r.hca.lower(): ends[e] for r in here if (e := directory.switch_port(r.switch, r.port)) in ends}
+    return [replace(row, hca=names.get(row.hca.lower(), row.hca)) for row in rows]
+
+
+def _add_rows(
+    host: Host, rows: list[CablingRow], directory: Directory, taken: set[Endpoint], own: Container[Endpoint] = ()
+) -> None:
+    if not rows:
+        return
     node = host.inventory.name
     hcas = {hca.name: hca for hca in host.inventory.hcas}
-    # A table may name an hca by its network interface.
-    names = {name.lower(): hca.name for hca in hcas.values() for name in (hca.name, *(p.name for p in hca.ports))}
-    planned: defaultdict[str, dict[Endpoint, None]] = defaultdict(dict)
-    for row in rows:
-        name = names.get(row.hca.lower(), row.hca)
-        planned[name][directory.switch_port(row.switch, row.port)] = None
+    spellings = {name.lower(): name for name in (*(row.hca for row in reversed(rows)), *hcas)}
+    planned: defaultdict[str, dict[Endpoint, str]] = defaultdict(dict)
+    for row in sorted(rows, key=lambda row: natural(row.nic_port)):
+        name = spellings[row.hca.lower()]
+        planned[name][directory.switch_port(row.switch, row.port)] = row.nic_port
         if row.gpu_index is not None:
             host.declared_gpus.setdefault(name, set()).add(row.gpu_index)
     for name, ends in planned.items():
-        hca = hcas.setdefault(name, Hca(name, tuple(NicPort(str(i + 1)) for i in range(len(ends)))))
-        wires = [nic_port(node, name, port.name) for port in hca.ports]
+        ports = tuple(NicPort(given or str(i + 1)) for i, given in enumerate(ends.values()))
+        wires = [nic_port(node, name, port.name) for port in hcas.setdefault(name, Hca(name, ports)).ports]
         reached = {host.links[wire].switch for wire in wires if wire in host.links}
         free = [wire for wire in wires if wire not in host.links]
-        # A port that LLDP shows to go elsewhere is not this cable's, whatever the table says.
-        wanted = sorted((end for end in ends if end not in taken), key=lambda end: end.device in reached)
+        # A port that discovery shows to go elsewhere is not this cable's, whatever the table says.
+        wanted = sorted((end for end in ends if end not in taken or end in own), key=lambda end: end.device in reached)
         for wire, end in zip(free, wanted, strict=False):
             host.links[wire] = Link(wire, end, Basis.DECLARED)
     host.inventory = replace(host.inventory, hcas=tuple(hcas.values()))

@@ -1,11 +1,12 @@
 """Decides which device and port a name or a MAC address stands for."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from raild.model.inventory import Declarations, Inventory, Neighbor, NodeInventory
-from raild.model.names import HostNames, mac_address, port_key
+from raild.model.names import HostNames, mac_address, port_key, port_number
 from raild.model.observation import Endpoint, nic_port, switch_port
 from raild.model.signals import Scope
 
@@ -30,15 +31,19 @@ def _unambiguous(pairs: Iterable[tuple[_K, _V]]) -> dict[_K, _V]:
 
 
 class Directory:
-    def __init__(self, declared: Declarations, inventories: Mapping[str, Inventory]) -> None:
+    def __init__(
+        self, declared: Declarations, inventories: Mapping[str, Inventory], surveyed_switches: Iterable[str]
+    ) -> None:
+        self.surveyed_switches = set(surveyed_switches)
         self._inventories = inventories
-        self._configured = HostNames((name, name) for name in (*declared.switches, *declared.nodes))
+        self._configured = HostNames(
+            (name, name) for name in (*declared.switches, *declared.nodes, *self.surveyed_switches)
+        )
         self._announced = HostNames((found.system_name, name) for name, found in inventories.items())
-        self._tabled = HostNames(())
+        # Of a name that a table spells in several letter cases, the usual spelling.
+        spellings = Counter(name for row in declared.cabling for name in (row.node, row.switch)).most_common()
+        self._tabled = HostNames((name, name) for name in {n.lower(): n for n, _ in reversed(spellings)}.values())
         self.nodes = {*declared.nodes, *(self.name(row.node) for row in declared.cabling)}
-        tabled = {name.lower(): name for row in declared.cabling for name in (row.node, row.switch)}
-        self._tabled = HostNames((name, name) for name in tabled.values())
-        self.nodes = {self.name(name) for name in self.nodes}
         self._ports = {name: self._port_ids(found) for name, found in inventories.items()}
         self._owners = _unambiguous(
             (identifier, name) for name, found in inventories.items() for identifier in self._hardware_ids(found)
@@ -57,6 +62,8 @@ class Directory:
 
     def switch_port(self, switch: str, port: str) -> Endpoint:
         switch = self.name(switch)
+        if switch in self.surveyed_switches:
+            return switch_port(switch, port_number(port))
         known = None if port.isdigit() else self._ports.get(switch, {}).get(port_key(port))
         return known or switch_port(switch, port)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from raild.model.inventory import Declarations, Hca, Inventory, NodeInventory
 from raild.model.observation import Endpoint
+from raild.model.subnet import Survey
+from raild.topology.surveys import remember
 
 # In no particular direction.
 Cable = tuple[Endpoint, Endpoint]
@@ -17,8 +19,13 @@ class Memory:
     cables: tuple[Cable, ...] = ()
     # Leaf to the name of its unit.
     unit_names: Mapping[str, str] = field(default_factory=dict)
+    # By the subnet's name.
+    surveys: Mapping[str, Survey] = field(default_factory=dict)
 
-    def learn(self, inventory: Inventory) -> "Memory":
+    def learn(self, inventory: Inventory | Survey) -> "Memory":
+        if isinstance(inventory, Survey):
+            survey = remember(self.surveys.get(inventory.name), inventory)
+            return replace(self, surveys={**self.surveys, survey.name: survey})
         inventories = dict(self.inventories)
         before = inventories.pop(inventory.name, None)
         if isinstance(inventory, NodeInventory) and isinstance(before, NodeInventory):
@@ -35,7 +42,10 @@ class Memory:
         }
         gone = self.inventories.keys() - kept.keys()
         cables = tuple(cable for cable in self.cables if not {end.device for end in cable} & gone)
-        return Memory(kept, cables, {leaf: unit for leaf, unit in self.unit_names.items() if leaf not in gone})
+        units = {leaf: unit for leaf, unit in self.unit_names.items() if leaf not in gone}
+        return Memory(
+            kept, cables, units, {s.name: self.surveys[s.name] for s in declared.subnets if s.name in self.surveys}
+        )
 
 
 def _merge(before: NodeInventory, now: NodeInventory) -> NodeInventory:

@@ -17,6 +17,7 @@ class Placement:
         self.jobs = {job.job_id: job for job in jobs}
         self.ranks: dict[str, list[Rank]] = {}
         self._on_nic: defaultdict[Endpoint, list[Rank]] = defaultdict(list)
+        self._on_gpu: defaultdict[tuple[str, int], list[Rank]] = defaultdict(list)
         names = HostNames((name, name) for name in fabric.nodes)
         counts = Counter(node.gpu_count for node in fabric.nodes.values() if node.gpu_count)
         # A node that raild has not seen still takes its share of the rank numbers.
@@ -31,6 +32,7 @@ class Placement:
                 for gpu in whole if allocation.gpus is None else allocation.gpus:
                     rank = Rank(job.job_id, len(ranks), name, gpu, tuple(n for n in nics if gpu in n.gpus))
                     ranks.append(rank)
+                    self._on_gpu[name, gpu].append(rank)
                     for nic in rank.nics:
                         self._on_nic[nic.endpoint].append(rank)
 
@@ -43,13 +45,13 @@ class Placement:
         return self.jobs[job_ids.pop()] if len(job_ids) == 1 else None
 
     def impact(self, nics: Iterable[Nic]) -> Impact:
-        nodes = set()
+        """An unidentified adapter has no rail, and no node to name."""
+        gpus = [(nic.node, gpu) for nic in nics for gpu in nic.gpus]
+        return Impact(tuple(sorted({node for node, _ in gpus}, key=natural)), self.jobs_on(gpus))
+
+    def jobs_on(self, gpus: Iterable[tuple[str, int]]) -> tuple[JobImpact, ...]:
+        """From pairs of a node and a GPU's index."""
         ranks: defaultdict[str, set[int]] = defaultdict(set)
-        for nic in nics:
-            nodes.add(nic.node)
-            for rank in self.ranks_on(nic):
-                ranks[rank.job_id].add(rank.rank)
-        return Impact(
-            tuple(sorted(nodes, key=natural)),
-            tuple(JobImpact(job_id, tuple(sorted(ranks[job_id]))) for job_id in sorted(ranks, key=natural)),
-        )
+        for rank in (rank for gpu in gpus for rank in self._on_gpu.get(gpu, ())):
+            ranks[rank.job_id].add(rank.rank)
+        return tuple(JobImpact(job_id, tuple(sorted(ranks[job_id]))) for job_id in sorted(ranks, key=natural))

@@ -1,69 +1,109 @@
 """Sorts switches into leaves, spines and cores by their distance from the compute NICs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from statistics import median
 
 from raild.model.fabric import Link, Node, Switch, Tier
 from raild.model.inventory import Role
 from raild.model.names import natural
 from raild.model.signals import Scope
+from raild.model.votes import majority
 from raild.topology.memory import Cable
 
 _LEVELS = {Tier.LEAF: 0, Tier.SPINE: 1, Tier.CORE: 2}
+# This few hosts on a switch may be strays, or the subnet's managers.
+_FEW = 2
 
 
-def arrange(configured: Iterable[str], nodes: list[Node], cables: tuple[Cable, ...]) -> dict[str, Switch]:
-    trunks = [cable for cable in cables if cable[0].scope is Scope.SWITCH_PORT]
-    adjacent: defaultdict[str, set[str]] = defaultdict(set)
-    for one, other in trunks:
-        adjacent[one.device].add(other.device)
-        adjacent[other.device].add(one.device)
-    nic_links: defaultdict[str, list[Link]] = defaultdict(list)
-    rails: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
-    side_switches = set()
-    for node in nodes:
-        for nic, link in ((n, wire) for n in node.nics for wire in n.links):
+class _Graph:
+    def __init__(self, nodes: list[Node], cables: Iterable[Cable]) -> None:
+        self.adjacent: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.hosts: Counter[str] = Counter()
+        for one, other in cables:
+            if one.scope is Scope.SWITCH_PORT:
+                self.adjacent[one.device][other.device] += 1
+                self.adjacent[other.device][one.device] += 1
+            else:
+                self.hosts[other.device] += 1
+        self.nic_links: defaultdict[str, list[Link]] = defaultdict(list)
+        self.rails: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        # With the storage or management NICs of GPU nodes.
+        self.side: set[str] = set()
+        for node, nic, link in ((host, n, wire) for host in nodes for n in host.nics for wire in n.links):
             if link.switch and nic.role is Role.COMPUTE:
-                nic_links[link.switch].append(link)
-                rails[link.switch][nic.rail] += 1
+                self.nic_links[link.switch].append(link)
+                if nic.rail is not None:
+                    self.rails[link.switch][nic.rail] += 1
             elif link.switch and node.gpu_count:
-                side_switches.add(link.switch)
-    sizes = Counter({name: len(links) for name, links in nic_links.items()})
-    # A stray NIC plugged into a spine does not make it a leaf.
-    leaves = {name for name in sizes if sum(sizes[other] > sizes[name] for other in adjacent[name]) < 2}
-    spines = {other for name in leaves for other in adjacent[name]} - leaves - side_switches
-    # Beyond the spines there are also storage and service leaves, which have hosts.
-    with_hosts = {port.device for wire, port in cables if wire.scope is Scope.NIC_PORT}
-    cores = {other for name in spines for other in adjacent[name]} - leaves - spines - side_switches - with_hosts
-    tiers = dict.fromkeys([*configured, *side_switches, *sizes], Tier.OTHER)
+                self.side.add(link.switch)
+        self.sizes = Counter({name: len(links) for name, links in self.nic_links.items()})
+
+    def around(self, names: set[str]) -> set[str]:
+        return {other for name in names for other in self.adjacent[name]} - names
+
+    def cabled_like(self, name: str, leaves: set[str]) -> bool:
+        """Whether it has nearly the same cables to other switches as one of these."""
+        own = self.adjacent[name]
+        peers = (self.adjacent[leaf] for leaf in self.around(set(sorted(own)[:2])) & leaves)
+        return any((own & theirs).total() >= 0.7 * (own | theirs).total() for theirs in peers)
+
+    def leaves(self) -> set[str]:
+        sizes = self.sizes
+        # A stray NIC plugged into a spine does not make it a leaf.
+        hosting = {name for name in sizes if sum(sizes[other] > sizes[name] for other in self.adjacent[name]) < 2}
+        named = {name for name in hosting if name in self.rails}
+        typical = median(sizes[name] for name in named or hosting) if hosting else 0
+        sure = {
+            name
+            for name in hosting
+            if 2 * sizes[name] >= typical or (name in named and (sizes[name] > _FEW or 4 * sizes[name] > typical))
+        }
+        sure -= self.around(sure & named) - named
+        # Nor does one on a core or a storage switch. A switch of which nothing else is known may be a leaf, though.
+        return sure | {n for n in hosting - sure if self.cabled_like(n, sure) or (n in named and not self.adjacent[n])}
+
+    def cores(self, beyond: set[str]) -> set[str]:
+        """Of the switches beyond the spines, those that are not for storage and service hosts."""
+        widths = [len(self.adjacent[name]) for name in beyond if not self.hosts[name]]
+        least = median(widths) / 2 if widths else float("inf")
+        return {n for n in beyond if not self.hosts[n] or (self.hosts[n] <= _FEW and len(self.adjacent[n]) > least)}
+
+
+def arrange(known: Iterable[str], nodes: list[Node], cables: Mapping[Cable, int | None]) -> dict[str, Switch]:
+    """`cables` has the speed of each, where that is known."""
+    graph = _Graph(nodes, cables)
+    leaves = graph.leaves()
+    spines = graph.around(leaves) - graph.side
+    # Beyond the spines there are also leaves that are still empty, or whose NICs are out of sight.
+    spare = {name for name in graph.around(spines) - leaves if graph.cabled_like(name, leaves)}
+    cores = graph.cores(graph.around(spines) - leaves - spare - graph.side)
+    tiers = dict.fromkeys([*known, *graph.side, *graph.sizes, *spare], Tier.OTHER)
     for names, tier in ((leaves, Tier.LEAF), (spines, Tier.SPINE), (cores, Tier.CORE)):
         tiers.update(dict.fromkeys(names, tier))
 
     uplinks: defaultdict[str, list[Link]] = defaultdict(list)
-    downlinks = defaultdict(list, {name: nic_links[name] for name in leaves})
+    downlinks = defaultdict(list, {name: graph.nic_links[name] for name in leaves})
     levels = {name: _LEVELS[tier] for name, tier in tiers.items() if tier in _LEVELS}
-    for lower, upper in (ends for cable in trunks for ends in (cable, cable[::-1])):
+    for cable, speed in cables.items():
         # A link within a tier, such as that between the leaves of a pair, is not an uplink.
-        if lower.device in levels and levels.get(upper.device) == levels[lower.device] + 1:
-            uplinks[lower.device].append(Link(lower, upper))
-            downlinks[upper.device].append(Link(lower, upper))
-    partners = _partners(nodes, sizes, leaves)
+        for lower, upper in (cable, cable[::-1]):
+            if lower.device in levels and levels.get(upper.device) == levels[lower.device] + 1:
+                link = Link(lower, upper, speed_bps=speed)
+                uplinks[lower.device].append(link)
+                downlinks[upper.device].append(link)
+    partners = _partners(nodes, graph.sizes, leaves)
     return {
         name: Switch(
             name,
             tiers[name],
-            rail=_majority(rails[name]) if name in leaves else None,
+            rail=majority(graph.rails[name]) if name in leaves else None,
             downlinks=tuple(sorted(downlinks[name], key=lambda link: natural(link.port or ""))),
             uplinks=tuple(sorted(uplinks[name], key=lambda link: natural(link.lower.name))),
             partner=partners.get(name),
         )
         for name in sorted(tiers, key=natural)
     }
-
-
-def _majority(votes: Counter[int | None]) -> int | None:
-    rail, count = votes.most_common(1)[0]
-    return rail if 2 * count > votes.total() else None
 
 
 def _partners(nodes: list[Node], sizes: Counter[str], leaves: set[str]) -> dict[str, str]:

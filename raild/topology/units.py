@@ -2,17 +2,18 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from raild.model.fabric import Layout, Node, Switch, Tier
-from raild.model.inventory import Role
 from raild.model.names import natural
 
 
-def name_units(leaves: list[Switch], configured: Mapping[str, str], remembered: Mapping[str, str]) -> dict[str, str]:
-    """From each leaf to its unit's name."""
+def name_units(
+    nodes: list[Node], leaves: Container[str], configured: Mapping[str, str], remembered: Mapping[str, str]
+) -> dict[str, str]:
+    """From each leaf to its unit's name. A leaf with only unidentified adapters is in none."""
     names: dict[str, str] = {}
-    for members in _group(leaves):
+    for members in _group(nodes, leaves):
         declared = Counter(configured[leaf] for leaf in members if leaf in configured)
         used = set(names.values())
         kept = Counter(remembered[leaf] for leaf in members if leaf in remembered and remembered[leaf] not in used)
@@ -21,41 +22,56 @@ def name_units(leaves: list[Switch], configured: Mapping[str, str], remembered: 
     return names
 
 
-def _group(leaves: list[Switch]) -> list[list[str]]:
+def _group(nodes: list[Node], leaves: Container[str]) -> list[list[str]]:
     """Two leaves belong together if they share most of their nodes, so one stray cable joins nothing."""
-    nodes = {leaf.name: {link.lower.device for link in leaf.downlinks} for leaf in leaves}
-    leaves_of: dict[str, list[str]] = {}
-    for leaf, members in nodes.items():
-        for node in members:
-            leaves_of.setdefault(node, []).append(leaf)
-    shared = Counter(pair for names in leaves_of.values() for pair in itertools.combinations(names, 2))
-    groups = {leaf: [leaf] for leaf in nodes}
+    sizes: Counter[str] = Counter()
+    shared: Counter[tuple[str, str]] = Counter()
+    for node in nodes:
+        wires = Counter(leaf for _, leaf in _wires(node) if leaf in leaves)
+        # On top of a rack, one wire of eight does not make a node a leaf's own.
+        own = sorted(leaf for leaf, count in wires.items() if 2 * count * len(wires) > wires.total())
+        sizes.update(dict.fromkeys(wires, 0) | dict.fromkeys(own, 1))
+        shared.update(itertools.combinations(own, 2))
+    groups = {leaf: [leaf] for leaf in sorted(sizes, key=natural)}
     for (one, other), count in shared.items():
-        if groups[one] is not groups[other] and 2 * count > min(len(nodes[one]), len(nodes[other])):
+        if groups[one] is not groups[other] and 2 * count > min(sizes[one], sizes[other]):
             merged = sorted(groups[one] + groups[other], key=natural)
             groups.update(dict.fromkeys(merged, merged))
     return [members for leaf, members in groups.items() if leaf == members[0]]
 
 
-def _leaves_of(node: Node) -> list[str]:
-    return [link.switch for nic in node.nics if nic.role is Role.COMPUTE for link in nic.links if link.switch]
+def _wires(node: Node) -> list[tuple[int, str]]:
+    """The rail and the switch of each."""
+    return [(nic.rail, link.switch) for nic in node.nics if nic.rail is not None for link in nic.links if link.switch]
 
 
 def unit_of(node: Node, units: Mapping[str, str]) -> str | None:
-    votes = Counter(units[leaf] for leaf in _leaves_of(node) if leaf in units)
+    leaves = [leaf for _, leaf in _wires(node)]
+    if node.unidentified:
+        leaves = [link.switch for nic in node.nics for link in nic.links if link.switch]
+    votes = Counter(units[leaf] for leaf in leaves if leaf in units)
     return votes.most_common(1)[0][0] if votes else None
 
 
 def layout(nodes: list[Node], switches: Mapping[str, Switch]) -> Layout:
-    has_spines = any(switch.tier is Tier.SPINE for switch in switches.values())
+    # Only a leaf that has been read can show that there is nothing above it.
+    leaves = [switch for switch in switches.values() if switch.tier is Tier.LEAF]
+    no_spines = any(leaf.ports is not None for leaf in leaves) and not any(leaf.uplinks for leaf in leaves)
     votes: Counter[Layout] = Counter()
-    for node in nodes:
-        leaves = set(_leaves_of(node))
-        rails = {nic.rail for nic in node.nics if nic.rail is not None and any(link.switch for link in nic.links)}
-        if len(leaves) == 1 < len(rails):
+    for wires in filter(None, (sorted(_wires(node), key=lambda wire: wire[0]) for node in nodes)):
+        reached = [leaf for _, leaf in wires]
+        (_, first), (_, second) = (Counter(reached).most_common(2) + [("", 0)])[:2]  # noqa: RUF005
+        if len({rail for rail, _ in wires}) > 1 and 3 * first > 2 * len(wires):
             votes[Layout.TOP_OF_RACK] += 1
-        elif len(leaves) == 2 and switches[min(leaves)].partner == max(leaves):
+        elif 4 * (first + second) > 3 * len(wires) and _is_dual(wires):
             votes[Layout.DUAL_LEAF] += 1
-        elif leaves:
-            votes[Layout.RAIL if has_spines else Layout.RAIL_ONLY] += 1
+        else:
+            votes[Layout.RAIL_ONLY if no_spines else Layout.RAIL] += 1
     return votes.most_common(1)[0][0] if votes else Layout.UNKNOWN
+
+
+def _is_dual(wires: list[tuple[int, str]]) -> bool:
+    """Each rail has a wire to two leaves; or, where every port counts as a rail, they take turns."""
+    rails = len({rail for rail, _ in wires})
+    turns = sum(one[1] != other[1] for one, other in itertools.pairwise(wires))
+    return 2 * len(set(wires)) > 3 * rails or (len(wires) >= 4 and 2 * turns > len(wires))

@@ -1,9 +1,11 @@
 """A real Slurm of four nodes with eight GPUs each, all on the lab's management host."""
 
 import os
+import re
 import socket
 import stat
 
+from raild.formats import hostlist
 from tests.lab.programs import need, wait_for
 
 REST_URL = "http://127.0.0.1:6820"
@@ -61,3 +63,23 @@ PartitionName=train Nodes=ALL Default=YES State=UP
         job_id = self.run("sbatch", "--parsable", *options, "--wrap", script)
         wait_for(lambda: self.run("squeue", "-h", "-j", job_id, "-o", "%T") == "RUNNING", f"job {job_id} to run")
         return job_id
+
+    def read_topology(self, folder, topology, nodes):
+        """The name, level and nodes of each switch, as a second controller reads them from a topology.conf."""
+        kept = ("SlurmctldHost", "SlurmUser", "AuthInfo", "MailProg")
+        lines = [line for line in (self._host.folder / "slurm.conf").read_text().splitlines() if line.startswith(kept)]
+        lines += ["ClusterName=tree", "SlurmctldPort=6900", "TopologyPlugin=topology/tree"]
+        lines += [f"StateSaveLocation={folder}/state", f"SlurmctldPidFile={folder}/pid"]
+        lines += [f"NodeName={node} NodeAddr=127.0.0.1 Port={20000 + n}" for n, node in enumerate(nodes)]
+        (folder / "slurm.conf").write_text("\n".join([*lines, "PartitionName=all Nodes=ALL", ""]))
+        (folder / "topology.conf").write_text(topology)
+        env = {"SLURM_CONF": str(folder / "slurm.conf")}
+        controller = self._host.start("slurmctld", "-D", env=env, log=folder.name)
+        try:
+            wait_for(lambda: "Running as primary" in controller.output, "slurmctld")
+            shown = self._host.run("scontrol", "show", "topology", env=env).stdout
+        finally:
+            controller.stop()
+        assert not re.search(r"(?i)(error|warning|fatal).*(switch|topolog)", controller.output), controller.output
+        switches = re.findall(r"SwitchName=(\S+) Level=(\d+) .*?Nodes=(\S+)", shown)
+        return [(name, int(level), hostlist.expand(members)) for name, level, members in switches]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.corpus import ROOT
+from tests.corpus import ROOT, shared
 from tests.lab import network
 from tests.lab.alerting import Alerting
 from tests.lab.daemon import Raild
@@ -155,6 +155,20 @@ def test_partial_and_shared_nodes_by_every_way_into_slurm(site, sharing, tmp_pat
         [(node, gpu) for node in ("gpu003", "gpu004") for gpu in range(3)],
         [("gpu003", 3), ("gpu003", 4)],
     ]
+
+
+@pytest.mark.parametrize(
+    "capture", ["selene_compute_hdr.txt.gz", "ndr_dgx_topograph.txt", "hdr_terminal_log_no_tabs.txt.gz"]
+)
+def test_slurm_accepts_the_exported_topology(site, tmp_path, capture):
+    path = shared(f"corpus/switch/ibnetdiscover/{capture}")
+    units = json.loads(site.raild.command("audit", path, "--json").stdout)["units"]
+    exported = site.raild.command("export", "slurm-topology", "--fabric", path).stdout
+    switches = site.slurm.read_topology(tmp_path, exported, [node for unit in units for node in unit["nodes"]])
+    assert {name: set(nodes) for name, level, nodes in switches if level == 0} == {
+        u["unit"]: set(u["nodes"]) for u in units
+    }
+    assert len(max(switches, key=lambda switch: switch[1])[2]) == sum(len(unit["nodes"]) for unit in units)
 
 
 def test_dead_leaf_pages_once_and_the_page_holds_until_it_returns(site):

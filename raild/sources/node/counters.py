@@ -43,7 +43,7 @@ _FILES: dict[Signal, tuple[_File, ...]] = {
     signals.SEQUENCE_ERRORS: _hw("packet_seq_err", bits=32) + _hw("seq_err_naks_rcvd"),
     signals.OUT_OF_SEQUENCE: _hw("out_of_sequence", bits=32) + _hw("oos_drop_count"),
 }
-# Without extended counters, a data counter stops here.
+# InfiniBand's transmit wait stops here, and so does a data counter where there are no extended ones.
 _PEGGED = 2**32 - 1
 
 
@@ -63,6 +63,11 @@ def read(node: str, device: Device, report: Report) -> Values:
                     yield key, value * file.factor % 2**64
                     break
     for wire in device.wires:
+        if (wait := whole_number(report.files.get(f"{wire.port}/counters/port_xmit_wait"))) is not None:
+            endpoint = nic_port(node, device.name, wire.name)
+            yield Key(endpoint, signals.TRANSMIT_WAIT), None if wait == _PEGGED else wait
+            if wait == _PEGGED:
+                yield Key(endpoint, signals.SATURATED, signals.TRANSMIT_WAIT.name), 1
         stats = report.parse("ethtool", ethtool.parse, wire.name) or {}
         for (signal, lane), value in stats.items():
             yield Key(nic_port(node, device.name, wire.name), signal, lane), value

@@ -115,6 +115,9 @@ sweep() {
                 else
                     show "$port/counters/port_rcv_data" "$port/counters/port_xmit_data"
                 fi
+                layer=
+                { read -r layer <"$port/link_layer"; } 2>/dev/null
+                [ "$layer" != InfiniBand ] || show "$port/counters/port_xmit_wait"
                 for counter in rx_bytes tx_bytes np_cnp_sent tx_cnp_pkts np_cnp_pkts rp_cnp_handled \
                     rx_cnp_pkts np_ecn_marked_roce_packets rx_ecn_marked_pkts roce_adp_retrans \
                     local_ack_timeout_err to_retransmits packet_seq_err seq_err_naks_rcvd \

@@ -1,0 +1,129 @@
+"""The audit on one screen: a picture of units and rails, then the findings by kind."""
+
+import itertools
+from collections import Counter, defaultdict
+from typing import Any
+
+from raild.cli import terminal
+from raild.formats.wording import count, hosts
+from raild.model.names import natural
+
+_MAX_UNITS = 26
+# Findings of one kind that are shown, and in how many lines all of them may be shown in full.
+_MAX_OF_KIND = 4
+_FULL_LINES = 24
+_MARKS = {
+    "cable_swap": ("X", "wrong cable"),
+    "wrong_rail": ("X", "wrong cable"),
+    "wrong_unit": ("X", "wrong cable"),
+    "plan_mismatch": ("P", "not as planned"),
+    "nic_missing": ("N", "NIC missing"),
+    "link_degraded": ("S", "slow link"),
+    "uplink_missing": ("U", "uplink missing"),
+    "oversubscribed": ("O", "oversubscribed"),
+}
+
+_Json = dict[str, Any]
+
+
+def show(document: _Json, *, everything: bool) -> None:
+    terminal.say(terminal.fabric_line(document["fabric"]), "bold")
+    _picture(document, everything)
+    findings = document["findings"]
+    lines = sum(len(finding["evidence"]) + 5 for finding in findings)
+    if everything or lines <= _FULL_LINES:
+        for finding in findings:
+            terminal.say()
+            terminal.show_finding(finding, dated=False)
+    else:
+        _digest(findings)
+    terminal.say()
+    if service := document["service_hosts"]:
+        terminal.say(
+            f"note: {count(len(service), 'service host')} not judged: {hosts(service, 2000 if everything else 60)}",
+            "dim",
+        )
+    for note in document["notes"]:
+        terminal.say(f"note: {note}", "dim")
+    severities = Counter(finding["severity"] for finding in findings)
+    total = ", ".join(
+        count(number, severity, "info" if severity == "info" else "") for severity, number in severities.items()
+    )
+    hint = "; --all shows each with its evidence and action" if not everything and lines > _FULL_LINES else ""
+    if findings or document["fabric"]["nodes"]:
+        terminal.say(f"{total}{hint}." if findings else "No cabling faults.", "bold")
+
+
+def _picture(document: _Json, everything: bool) -> None:
+    serious = [finding for finding in document["findings"] if finding["severity"] != "info"]
+    marked = [(finding["where"], _MARKS[finding["kind"]]) for finding in serious if finding["kind"] in _MARKS]
+    absent = {(f["where"]["unit"], f["where"].get("rail")) for f in serious if f["kind"] == "leaf_missing"}
+    leaves: defaultdict[str, defaultdict[int | None, list[_Json]]] = defaultdict(lambda: defaultdict(list))
+    for leaf in document["leaves"]:
+        leaves[leaf["unit"]][leaf["rail"]].append(leaf)
+    columns = {leaf["rail"] for leaf in document["leaves"] if leaf["unit"]} | {rail for _, rail in absent}
+    rails = sorted(columns - {None}) + [None] * any(None in by_rail for unit, by_rail in leaves.items() if unit)
+    by_ratio = any(leaf["subscription_ratio"] for leaf in document["leaves"])
+    used: dict[str, str] = {}
+
+    def cell(unit: str, rail: int | None) -> str:
+        here = leaves[unit][rail]
+        names = {leaf["switch"] for leaf in here}
+        marks = dict(
+            mark
+            for where, mark in marked
+            if where.get("switch") in names
+            or (here and where.get("unit") == unit and "node" in where and rail in (None, where.get("rail")))
+        )
+        used.update(marks)
+        values = [
+            f"{leaf['subscription_ratio']:.2f}"
+            if leaf["subscription_ratio"]
+            else "-"
+            if by_ratio
+            else str(leaf["nics"])
+            for leaf in here
+        ]
+        if rail is not None and (unit, rail) in absent:
+            values.append("ABSENT")
+        return " ".join(filter(None, ("/".join(dict.fromkeys(values)) or "-", "".join(sorted(marks)))))
+
+    units = sorted(document["units"], key=lambda unit: natural(unit["unit"]))
+    rows = [(u["unit"], len(u["nodes"]), *(cell(u["unit"], rail) for rail in rails)) for u in units]
+    if not rows:
+        return
+    terminal.say()
+    headings = ("unit", "nodes", *("leaf" if rail is None else f"rail {rail}" for rail in rails))
+    shown = rows if everything or len(rows) <= _MAX_UNITS else _fold(rows)
+    terminal.table(headings, ((row, "yellow" if _flawed(row) else "") for row in shown))
+    legend = "".join(f"; {mark} {meaning}" for mark, meaning in sorted(used.items()))
+    terminal.say(f"Each leaf's {'subscription ratio, NICs to uplinks' if by_ratio else 'NICs'}{legend}.", "dim")
+
+
+def _flawed(row: tuple[Any, ...]) -> bool:
+    return any(character.isalpha() for cell in row[2:] for character in cell)
+
+
+def _fold(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Units that look alike share a row; those with a fault keep their own for as long as there is room."""
+    named = [row for row in rows if _flawed(row)][: _MAX_UNITS // 2]
+    alike = Counter(row[1:] for row in rows if row not in named).most_common()
+    room = _MAX_UNITS - len(named)
+    first = {row[1:]: row[0] for row in reversed(rows) if row not in named}
+    folded = [(first[cells] if number == 1 else f"({number} units)", *cells) for cells, number in alike[:room]]
+    left = sum(number for _, number in alike[room:])
+    return named + folded + [(f"({left} more units)", *[""] * (len(rows[0]) - 1))] * bool(left)
+
+
+def _digest(findings: list[_Json]) -> None:
+    terminal.say()
+    groups = [(key, list(group)) for key, group in itertools.groupby(findings, lambda f: (f["severity"], f["kind"]))]
+    limit = _MAX_OF_KIND if len(groups) <= 5 else 2
+    for (severity, kind), group in groups:
+        terminal.say(f"{severity.upper()} {kind} ({len(group)})", terminal.COLOURS[severity])
+        for finding in group[:limit]:
+            terminal.say(finding["summary"], indent=2)
+            if kind in ("cable_swap", "wrong_rail", "wrong_unit"):
+                terminal.say(finding["action"], indent=4)
+        if len(group) > limit:
+            terminal.say(f"and {len(group) - limit} more", "dim", indent=2)

@@ -1,0 +1,69 @@
+"""The fabric that a verb works on: from files, or else the daemon's."""
+
+import gc
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from raild.cli.client import ask
+from raild.model.errors import FormatError, RaildError
+
+if TYPE_CHECKING:
+    from raild.model.fabric import Fabric
+
+FabricFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--fabric", metavar="FILE", help="Work on this capture or cabling table, not the daemon; repeatable."),
+]
+NodeNameMap = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Names for InfiniBand GUIDs, in place of their descriptions.")
+]
+
+_T = TypeVar("_T")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    except OSError as error:
+        raise RaildError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parsed(path: Path, parser: Callable[[bytes], _T]) -> _T:
+    try:
+        return parser(_read(path))
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
+def from_files(paths: Sequence[Path], name_map: Path | None) -> "Fabric":
+    from raild.engine.offline import fabric_from
+    from raild.formats import node_name_map
+
+    # A large capture makes a million small objects and no garbage; looking for some takes a third of the time.
+    gc.disable()
+    descriptions = parsed(name_map, node_name_map.parse) if name_map else {}
+    return fabric_from([(str(path), _read(path)) for path in paths], descriptions)
+
+
+def from_daemon(url: str, name_map: Path | None) -> "Fabric":
+    from raild.formats import fabric_document
+
+    return fabric_document.load(ask_whole(url, "fabric", name_map))
+
+
+def ask_whole(url: str, route: str, name_map: Path | None) -> dict[str, Any]:
+    """An answer about the whole fabric, which a daemon that is starting or stuck does not have."""
+    if name_map:
+        raise RaildError("--node-name-map is for files; the daemon takes it as infiniband.node_name_map")
+    document = ask(url, route)
+    if document["stale"]:
+        raise RaildError(f"the daemon last evaluated at {document['updated']}; see its log, and restart it")
+    if not document["ready"]:
+        raise RaildError("the daemon has not yet tried every target; ask again shortly")
+    if not document["fabric"]["leaves"]:
+        raise RaildError("the daemon knows no leaf; `raild status` says what it lacks")
+    return document

@@ -1,0 +1,35 @@
+"""The cabling audit. It needs no plan: what most of the fabric does is taken for what was intended."""
+
+from dataclasses import dataclass
+
+from raild.detect.cabling import capacity, degraded, misplaced, missing, plan, port_order, unidentified
+from raild.detect.cabling.capacity import Capacity
+from raild.detect.cabling.wiring import Flaw, Speed, Wiring
+from raild.model.fabric import Fabric
+from raild.model.inventory import PlannedCable
+
+
+@dataclass(frozen=True)
+class Audit:
+    flaws: tuple[Flaw, ...] = ()
+    # Of the leaves.
+    capacities: tuple[Capacity, ...] = ()
+    # Ids of the findings that cannot be judged while a link's speed is unknown.
+    unjudged: frozenset[str] = frozenset()
+
+
+def audit(fabric: Fabric, speed: Speed, planned: tuple[PlannedCable, ...] = ()) -> Audit:
+    wiring = Wiring(fabric, speed)
+    strays = misplaced.strays(wiring)
+    elsewhere = {stray.wire.link for stray in strays}
+    capacities = capacity.measure(wiring, elsewhere)
+    flaws = (
+        *misplaced.find(wiring, strays),
+        *port_order.find(wiring, elsewhere),
+        *missing.find(wiring),
+        *degraded.find(wiring),
+        *capacity.find(wiring, capacities),
+        *unidentified.find(fabric),
+        *plan.compare(fabric, planned).flaws,
+    )
+    return Audit(flaws, capacities, frozenset((*degraded.unjudged(wiring), *capacity.unjudged(capacities))))

@@ -1,0 +1,144 @@
+"""uplink_missing and oversubscribed: a switch with less room upward than its peers, or than its NICs can fill.
+
+A taper that the leaves have in common is a design. A leaf that lacks an uplink is reported for that alone.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from raild.detect.cabling.degraded import usual_speed
+from raild.detect.cabling.wiring import Flaw, Wiring, flaw
+from raild.formats.wording import count
+from raild.model.fabric import Link, Switch, Tier
+from raild.model.finding import Where, finding_id
+from raild.model.names import natural
+from raild.model.votes import majority, usual
+
+# A unit whose leaves all have at most this share of the usual uplinks was built that way.
+THINNER_BY_DESIGN = 0.75
+TOLERANCE = 1.02
+
+
+class Capacity(NamedTuple):
+    leaf: Switch
+    # Its compute NICs, with the unidentified and without those that belong elsewhere.
+    nics: int
+    # None if the leaf has not been read.
+    uplinks_expected: int | None
+    # In bits a second; 0 if unknown.
+    down_bps: int
+    up_bps: int
+
+    @property
+    def ratio(self) -> float | None:
+        return self.down_bps / self.up_bps if self.down_bps and self.up_bps else None
+
+    @property
+    def whole(self) -> bool:
+        return self.uplinks_expected is not None and len(self.leaf.uplinks) >= self.uplinks_expected
+
+
+def measure(wiring: Wiring, elsewhere: Container[Link]) -> tuple[Capacity, ...]:
+    def total(links: Sequence[Link]) -> int:
+        """At the usual speed: a degraded link is a finding of its own."""
+        return len(links) * usual_speed(wiring, links)
+
+    expected = _expected(wiring, [leaf for leaf in wiring.fabric.leaves if leaf.ports is not None])
+    capacities = []
+    for leaf in wiring.fabric.leaves:
+        links = [link for link in leaf.downlinks if link not in elsewhere and not link.missing]
+        up = total(leaf.uplinks) if leaf.name in expected else 0
+        capacities.append(Capacity(leaf, len(links), expected.get(leaf.name), total(links), up))
+    return tuple(capacities)
+
+
+def _expected(wiring: Wiring, switches: list[Switch]) -> dict[str, int]:
+    """How many uplinks each should have: as most of those whose uplinks have its speed, unless its unit differs."""
+    speeds = {switch.name: usual_speed(wiring, switch.uplinks) for switch in switches}
+    common = usual(filter(None, speeds.values()))
+    classes: defaultdict[int, list[Switch]] = defaultdict(list)
+    for switch in switches:
+        classes[speeds[switch.name] or common].append(switch)
+    expected = {}
+    for peers in classes.values():
+        norm = usual(len(switch.uplinks) for switch in peers)
+        units: defaultdict[str | None, list[Switch]] = defaultdict(list)
+        for switch in peers:
+            units[switch.unit].append(switch)
+        for unit, members in units.items():
+            counts = Counter(len(switch.uplinks) for switch in members)
+            own = majority(counts) if unit and len(members) > 1 else None
+            apart = own and (own > norm or max(counts) <= THINNER_BY_DESIGN * norm)
+            for switch in members:
+                # With no named NIC, it may be a storage leaf.
+                other_kind = switch.tier is Tier.LEAF and not unit and len(switch.uplinks) <= THINNER_BY_DESIGN * norm
+                expected[switch.name] = own if own and apart else len(switch.uplinks) if other_kind else norm
+    return expected
+
+
+def find(wiring: Wiring, capacities: tuple[Capacity, ...]) -> Iterator[Flaw]:
+    switches = wiring.fabric.switches
+    spines = [
+        switch
+        for switch in switches.values()
+        if switch.tier is Tier.SPINE
+        and switch.ports is not None
+        and len({link.lower.device for link in switch.downlinks}) > 1
+    ]
+    expected = _expected(wiring, spines) | {c.leaf.name: c.uplinks_expected or 0 for c in capacities}
+    for name, number in expected.items():
+        if len(switches[name].uplinks) < number:
+            yield _short(wiring, switches[name], number)
+    ratios = sorted(ratio for c in capacities if c.whole and (ratio := c.ratio))
+    # Under a taper, units that are not full have lower ratios than the design.
+    tapered = bool(ratios) and ratios[(len(ratios) - 1) // 2] > TOLERANCE
+    design = ratios[(len(ratios) - 1) * 3 // 4] if tapered else 1.0
+    for capacity in capacities:
+        if capacity.whole and (capacity.ratio or 0) > design * TOLERANCE:
+            yield _oversubscribed(capacity, design)
+
+
+def unjudged(capacities: tuple[Capacity, ...]) -> Iterator[str]:
+    return (finding_id("oversubscribed", capacity.leaf.name) for capacity in capacities if capacity.ratio is None)
+
+
+def _short(wiring: Wiring, switch: Switch, expected: int) -> Flaw:
+    switches = wiring.fabric.switches
+    own = Counter(link.switch or "" for link in switch.uplinks)
+    # Its peers are the switches that have most of the same switches above them.
+    near = {link.lower.device for name in own for link in switches[name].downlinks} - {switch.name}
+    spreads = (Counter(link.switch or "" for link in switches[name].uplinks) for name in sorted(near))
+    whole = (tuple(sorted(s.items())) for s in spreads if s.total() == expected and not own - s)
+    patterns = Counter(whole).most_common(2)
+    evidence = [f"it has {len(switch.uplinks)}, where its peers have {expected}"]
+    if patterns and (len(patterns) == 1 or patterns[0][1] > patterns[1][1]):
+        lacking = [(name, number) for name, number in patterns[0][0] if own[name] < number]
+        evidence += [
+            f"{own[name]} of {count(n, 'link')} to {name}"
+            for name, n in sorted(lacking, key=lambda x: natural(x[0]))[:8]
+        ]
+    return flaw(
+        "uplink_missing",
+        [switch.name],
+        f"{switch.tier} {switch.name} has {len(switch.uplinks)} of {count(expected, 'uplink')}",
+        Where(switch=switch.name, rail=switch.rail, unit=switch.unit),
+        evidence,
+        f"Find the ports of {switch.name} that are down, and reseat or replace their cables. "
+        "Until then, the traffic that crosses it has fewer paths.",
+    )
+
+
+def _oversubscribed(capacity: Capacity, design: float) -> Flaw:
+    leaf = capacity.leaf
+    return flaw(
+        "oversubscribed",
+        [leaf.name],
+        f"{leaf.name} is oversubscribed {capacity.ratio:.3g}:1, where other leaves are at most {design:.3g}:1",
+        Where(switch=leaf.name, rail=leaf.rail, unit=leaf.unit),
+        [
+            f"{count(capacity.nics, 'NIC')} can send {capacity.down_bps / 1e9:,.0f} Gb/s; "
+            f"{count(len(leaf.uplinks), 'uplink')} carry {capacity.up_bps / 1e9:,.0f} Gb/s"
+        ],
+        "Add uplinks, or move nodes to another leaf. Only the traffic that leaves this leaf is slowed.",
+    )

@@ -1,0 +1,90 @@
+"""link_degraded: a link that trained to fewer lanes, or a lower rate, than the links beside it.
+
+A collective runs at the pace of its slowest link. Service hosts are not judged: theirs are often slower by design.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from raild.detect.cabling.wiring import Flaw, Wire, Wiring, flaw
+from raild.formats.wording import count, hosts
+from raild.model.fabric import Link, Switch
+from raild.model.finding import Where, finding_id
+from raild.model.votes import usual
+
+# From this many slow links up, if they are most of a leaf's, the leaf is the cause.
+MANY = 4
+_ACTION = "Reseat or replace the cable and its transceivers, and check the speed and width settings at both ends."
+
+
+def _gigabits(bits_per_second: int | None) -> str:
+    return f"{(bits_per_second or 0) / 1e9:g} Gb/s"
+
+
+def usual_speed(wiring: Wiring, links: Sequence[Link]) -> int:
+    return usual(filter(None, map(wiring.speed, links)))
+
+
+def find(wiring: Wiring) -> Iterator[Flaw]:
+    slow: dict[Wire, int] = {}
+    for nodes in wiring.units.values():
+        norm = usual_speed(wiring, [wire.link for node in nodes for wire in wiring.wires[node.name]])
+        for wires in filter(None, (wiring.wires[node.name] for node in nodes)):
+            speeds = {wire: speed for wire in wires if (speed := wiring.speed(wire.link))}
+            best = max(speeds.values(), default=norm)
+            slow.update({wire: min(best, norm) for wire, speed in speeds.items() if speed < min(best, norm)})
+            if best < norm and len(speeds) == len(wires):
+                yield _whole_node(wires, best, norm)
+    for leaf, wires in wiring.on_switch.items():
+        own = [wire for wire in wires if wire in slow]
+        if len(own) >= MANY and 2 * len(own) > len(wires):
+            yield _whole_leaf(wiring, wiring.fabric.switches[leaf], own, slow[own[0]])
+            continue
+        for wire in own:
+            summary = f"the link from {wire.name} to {wire.far_end} is slower than its peers"
+            evidence = [f"it runs at {_gigabits(wiring.speed(wire.link))}, they at {_gigabits(slow[wire])}"]
+            yield flaw("link_degraded", wire.subject, summary, wire.where, evidence, _ACTION, [wire.nic])
+    for switch in wiring.fabric.switches.values():
+        norm = usual_speed(wiring, switch.uplinks)
+        for link in (link for link in switch.uplinks if (wiring.speed(link) or norm) < norm):
+            summary = (
+                f"the uplink from {switch.name}:{link.lower.name} to {link.switch}:{link.port} is slower than its peers"
+            )
+            where = Where(switch=switch.name, port=link.lower.name, rail=switch.rail, unit=switch.unit)
+            evidence = [f"it runs at {_gigabits(wiring.speed(link))}, they at {_gigabits(norm)}"]
+            yield flaw("link_degraded", (switch.name, link.lower.name), summary, where, evidence, _ACTION)
+
+
+def unjudged(wiring: Wiring) -> Iterator[str]:
+    for leaf, wires in wiring.on_switch.items():
+        for wire in (wire for wire in wires if not wiring.speed(wire.link)):
+            yield from (finding_id("link_degraded", *subject) for subject in (wire.subject, [leaf], [wire.nic.node]))
+    for switch in wiring.fabric.switches.values():
+        unknown = (link for link in switch.uplinks if not wiring.speed(link))
+        yield from (finding_id("link_degraded", switch.name, link.lower.name) for link in unknown)
+
+
+def _whole_node(wires: list[Wire], speed: int, norm: int) -> Flaw:
+    node = wires[0].nic.node
+    return flaw(
+        "link_degraded",
+        [node],
+        f"every link of {node} is slower than those of its unit",
+        Where(node=node, unit=wires[0].unit),
+        [f"it has {count(len(wires), 'link')} at {_gigabits(speed)}, the others at {_gigabits(norm)}"],
+        "If the node has older adapters or cables, keep it out of large jobs. If not, check their speed settings.",
+        [wire.nic for wire in wires],
+        harmless=True,
+    )
+
+
+def _whole_leaf(wiring: Wiring, leaf: Switch, wires: list[Wire], norm: int) -> Flaw:
+    speed = usual_speed(wiring, [wire.link for wire in wires])
+    return flaw(
+        "link_degraded",
+        [leaf.name],
+        f"most NIC links of {leaf.name} are slower than their nodes' other links",
+        Where(switch=leaf.name, rail=leaf.rail, unit=leaf.unit),
+        [f"{_gigabits(speed)} in place of {_gigabits(norm)}, to {hosts(wire.nic.node for wire in wires)}"],
+        f"Check the speed, width and split settings of the ports of {leaf.name}.",
+        [wire.nic for wire in wires],
+    )

@@ -1,0 +1,139 @@
+"""nic_missing and leaf_missing: a rail that its peers have, and that a node or a whole unit was never seen to have.
+
+What was seen and has since gone down is remembered, and is a failure, not a matter of cabling.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from raild.detect.cabling.wiring import Flaw, Wiring, flaw
+from raild.formats.wording import count, hosts
+from raild.model.fabric import Basis, Node
+from raild.model.finding import Where, finding_id
+from raild.model.votes import majority
+
+# How many wires each rail has.
+_Rails = Counter[int]
+
+
+def leaf_missing_id(unit: str | None, rail: int | None) -> str:
+    return finding_id("leaf_missing", str(unit), str(rail))
+
+
+def find(wiring: Wiring) -> Iterator[Flaw]:
+    # A node that only the switches see has NICs out of sight unless every switch has been read.
+    all_read = all(switch.ports is not None for switch in wiring.fabric.switches.values())
+    have = {node.name: _rails(node) for node in wiring.fabric.gpu_nodes if all_read or node.basis is not Basis.ASSUMED}
+    units = {unit: seen for unit, nodes in wiring.units.items() if (seen := [n for n in nodes if n.name in have])}
+    of_unit = {unit: _most_have([have[node.name] for node in nodes]) for unit, nodes in units.items()}
+    everywhere = _most_have(list(have.values()))
+    for unit, nodes in units.items():
+        present = of_unit[unit]
+        others = [rails for other, rails in of_unit.items() if other not in (unit, None)]
+        if wiring.has_rails and unit is not None and len(nodes) > 1:
+            # A rail that has its leaf is expected of every node, however few are on it.
+            present |= Counter({w.rail for n in nodes for w in wiring.wires[n.name] if wiring.homes(unit, w.rail)})
+            fitted = _most_have([Counter({nic.rail for nic in n.nics if nic.rail is not None}) for n in nodes])
+            yield from _leaves(wiring, unit, nodes, present, (_most_have(others) | fitted) - present, alone=not others)
+        else:
+            present |= everywhere
+        yield from _nics(wiring, nodes, have, present)
+
+
+def _rails(node: Node) -> _Rails:
+    return Counter(nic.rail for nic in node.nics if nic.rail is not None for link in nic.links if not link.missing)
+
+
+def _most_have(peers: list[_Rails]) -> _Rails:
+    """What at least half of them have."""
+    rails = {rail for peer in peers for rail in peer}
+    return +Counter({rail: sorted(peer[rail] for peer in peers)[len(peers) // 2] for rail in rails})
+
+
+def _leaves(
+    wiring: Wiring, unit: str, nodes: list[Node], present: _Rails, absent: _Rails, *, alone: bool
+) -> Iterator[Flaw]:
+    assumed = all(nic.rail_basis is Basis.ASSUMED for node in nodes for nic in node.nics if nic.rail is not None)
+    nameless = [leaf.name for leaf in wiring.fabric.leaves if leaf.unit is None]
+    has, should = present.total(), present.total() + absent.total()
+    evidence = [f"{hosts(node.name for node in nodes)} each have {has} of {count(should, 'NIC link')}"]
+    if absent and 2 * has <= should:
+        if assumed:
+            summary = (
+                f"undecided: unit {unit} has nodes with fewer NICs than the others, or lacks {should - has} leaves"
+            )
+            yield _leaf_flaw(unit, None, nodes, summary, evidence, harmless=True)
+    elif absent:
+        evidence += ["the rail's number is assumed from the order of the NICs' names"] * assumed
+        if unsure := bool(len(nameless) % should):
+            evidence.append(f"it may be one of these, whose adapters are all unidentified: {hosts(nameless)}")
+        for rail in sorted(absent):
+            summary = f"{'undecided: ' * unsure}unit {unit} lacks a leaf for rail {rail}"
+            yield _leaf_flaw(unit, rail, nodes, summary, evidence, harmless=unsure)
+    elif alone and assumed and not nameless and has in (3, 7, 15):
+        summary = f"unit {unit} has {has} rails, so it probably lacks the leaf of one more"
+        evidence = [f"nodes are built with {has + 1} NICs, not {has}; no other unit shows which rail is absent"]
+        yield _leaf_flaw(unit, None, nodes, summary, evidence)
+
+
+def _leaf_flaw(
+    unit: str, rail: int | None, nodes: list[Node], summary: str, evidence: list[str], *, harmless: bool = False
+) -> Flaw:
+    action = "Check the power and the uplinks of the leaf that these nodes' unconnected NICs are cabled to."
+    found = flaw(
+        "leaf_missing", (unit, str(rail)), summary, Where(rail=rail, unit=unit), evidence, action, harmless=harmless
+    )
+    return found.on_nodes(nodes, rail)
+
+
+def _nics(wiring: Wiring, nodes: list[Node], have: dict[str, _Rails], expected: _Rails) -> Iterator[Flaw]:
+    lacking = {node.name: lack for node in nodes if (lack := expected - have[node.name])}
+    alike = Counter(frozenset(lack.items()) for lack in lacking.values())
+    spare = _unclaimed(wiring, nodes, expected.total()) if lacking else Counter()
+    for node in (node for node in nodes if node.name in lacking):
+        lack = lacking[node.name]
+        # Several that lack the same half are a smaller kind of node.
+        if have[node.name] and 2 * lack.total() >= expected.total() and alike[frozenset(lack.items())] > 2:
+            continue
+        rails = []
+        for rail in sorted(lack):
+            if leaf := next((leaf for leaf in wiring.homes(node.unit, rail) if spare[leaf] > 0), None):
+                spare[leaf] -= 1
+            else:
+                rails.append(rail)
+        if rails:
+            yield _nic_flaw(wiring, node, rails, have[node.name].total(), expected.total())
+
+
+def _unclaimed(wiring: Wiring, nodes: list[Node], per_node: int) -> Counter[str]:
+    """By leaf, the unidentified adapters that do not add up to whole nodes: each may be a NIC that seems missing."""
+    fabric = wiring.fabric
+    leaves = [leaf for leaf in fabric.leaves if leaf.unit == nodes[0].unit]
+    counts = {leaf.name: sum(fabric.nic_of(link).rail is None for link in leaf.downlinks) for leaf in leaves}
+    whole = (2 * sum(counts.values()) + per_node - 1) // (2 * per_node)
+    return Counter({leaf: number - whole * per_node // len(leaves) for leaf, number in counts.items()})
+
+
+def _nic_flaw(wiring: Wiring, node: Node, rails: list[int], present: int, expected: int) -> Flaw:
+    cabled = {nic.hca for nic in node.nics if nic.links and not any(link.missing for link in nic.links)}
+    own = [nic.hca for nic in node.nics if nic.rail in rails and nic.hca not in cabled]
+    # A NIC that no one has seen has the name that it has on the nodes that name their others alike.
+    peers = (peer for peer in wiring.fabric.gpu_nodes if cabled and cabled < {nic.hca for nic in peer.nics})
+    names = Counter(tuple(n.hca for n in peer.nics if n.rail in rails and n.hca not in cabled) for peer in peers)
+    hcas = own or list(majority(Counter({name: n for name, n in names.items() if name})) or ())
+    which = f"rail{'s' * (len(rails) > 1)} {', '.join(map(str, rails))}" + (f" ({', '.join(hcas)})" if hcas else "")
+    homes = sorted({leaf for rail in rails for leaf in wiring.homes(node.unit, rail)})
+    where = Where(
+        node.name, hcas[0] if len(hcas) == 1 else None, rail=rails[0] if len(rails) == 1 else None, unit=node.unit
+    )
+    action = "Check with ibstat or rdma link that the node has the NIC and its port is up, then check its cable"
+    if node.basis is Basis.DECLARED:
+        action = "Add its row to the cabling table, or fit its cable"
+    return flaw(
+        "nic_missing",
+        [node.name],
+        f"{node.name} lacks a link on {which}",
+        where,
+        [f"it has {present} of the {count(expected, 'NIC link')} that its peers have"],
+        action + (f" to {hosts(homes)}." if homes else "."),
+    ).on_nodes([node], *rails)

@@ -1,0 +1,211 @@
+"""plan_mismatch: the fabric against an intended cabling. A plan may cover only part of the fabric."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.detect.cabling.wiring import Flaw, flaw
+from raild.formats.wording import count
+from raild.model.fabric import Fabric, Link, Tier
+from raild.model.finding import Where
+from raild.model.inventory import PlannedCable, PlannedEnd
+from raild.model.names import HostNames, port_key, port_number
+
+_Pair = tuple[PlannedEnd, PlannedEnd]
+
+
+class Comparison(NamedTuple):
+    flaws: tuple[Flaw, ...]
+    # How many of the plan's cables are where raild can see.
+    checked: int
+
+
+class _Found:
+    """The cables that are there, by either end."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self._names = HostNames((name, name) for name in (*fabric.nodes, *fabric.switches))
+        self.at: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
+        self.cables: list[_Pair] = []
+        nic_links = (link for nic in fabric.nics.values() for link in nic.links)
+        uplinks = (link for switch in fabric.switches.values() for link in switch.uplinks)
+        for link in (*nic_links, *uplinks, *fabric.other_links):
+            if link.switch and not link.missing:
+                self._add(link)
+        self.devices = {end.device for cable in self.cables for end in cable}
+
+    def _add(self, link: Link) -> None:
+        cable = (PlannedEnd(link.lower.device, link.lower.name), PlannedEnd(link.switch or "", link.port or ""))
+        self.cables.append(cable)
+        # A plan may name a NIC's wire by its interface.
+        interface = "" if link.lower.nic_port.isdigit() else link.lower.nic_port
+        for name in {link.lower.name, interface} - {""}:
+            self.at[self.key(PlannedEnd(link.lower.device, name))].append(cable)
+        if link.port:
+            self.at[self.key(cable[1])].append(cable[::-1])
+
+    def spelled(self, end: PlannedEnd) -> PlannedEnd:
+        return end._replace(device=self._names.find(end.device) or end.device)
+
+    def key(self, end: PlannedEnd) -> tuple[str, str]:
+        return end.device.lower(), port_key(port_number(end.port))
+
+    def visible(self, near: PlannedEnd, far: PlannedEnd) -> bool:
+        """Whether a cable at this end would have been seen."""
+        switch, node = self.fabric.switches.get(near.device), self.fabric.nodes.get(near.device)
+        if node:
+            return any(port_key(near.port) == port_key(nic.hca) for nic in node.nics)
+        if not switch or switch.ports is None:
+            # A table shows no more of a switch than the NICs that it lists.
+            return bool(switch and switch.tier is Tier.LEAF and far.device in self.fabric.nodes and self._is_hca(far))
+        if switch.guid:
+            return True
+        # The management network and a node's other interfaces are out of sight.
+        listed = not near.port or port_key(near.port) in map(port_key, switch.ports)
+        return listed and (switch.tier is Tier.LEAF or far.device in self.fabric.switches)
+
+    def _is_hca(self, end: PlannedEnd) -> bool:
+        return any(nic.hca.lower() == end.port.lower() for nic in self.fabric.nics.values())
+
+
+def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
+    if not plan:
+        return Comparison((), 0)
+    found = _Found(fabric)
+    wanted = {cable: (found.spelled(cable.one), found.spelled(cable.other)) for cable in plan}
+    matched: set[frozenset[PlannedEnd]] = set()
+    unmet = []
+    for cable, ends in wanted.items():
+        if match := next(
+            (c for c in _candidates(found, ends) if _fits(found, c, ends) and frozenset(c) not in matched), None
+        ):
+            matched.add(frozenset(match))
+        else:
+            unmet.append(cable)
+    wrong: dict[PlannedCable, list[_Pair]] = {}
+    for cable in unmet:
+        one, other = ends = wanted[cable]
+        there = [c for c in _candidates(found, ends) if frozenset(c) not in matched]
+        if there or found.visible(one, other) or found.visible(other, one):
+            wrong[cable] = there
+    flaws = list(_mismatches(found, wanted, wrong))
+    accounted = matched | {frozenset(actual) for there in wrong.values() for actual in there}
+    flaws += _unplanned(found, list(wanted.values()), accounted)
+    return Comparison(tuple(flaws), len(plan) - len(unmet) + len(wrong))
+
+
+def _candidates(found: _Found, ends: _Pair) -> list[_Pair]:
+    """The cables at either planned end, turned the way that the plan has them."""
+    from_other = [cable[::-1] for cable in found.at.get(found.key(ends[1]), ())]
+    return list(dict.fromkeys([*found.at.get(found.key(ends[0]), ()), *from_other]))
+
+
+def _fits(found: _Found, actual: _Pair, ends: _Pair) -> bool:
+    def same(have: PlannedEnd, want: PlannedEnd, cable: _Pair) -> bool:
+        node = found.fabric.nodes.get(have.device)
+        if node and node.unidentified:
+            return want.device not in found.fabric.switches
+        if have.device.lower() != want.device.lower():
+            return False
+        # A name that the node does not use, such as mlx5_0 for HCA-1, cannot be held against it.
+        foreign = node is not None and found.key(want) not in found.at and not found.visible(want, want)
+        return not want.port or not have.port or foreign or cable in found.at.get(found.key(want), ())
+
+    return same(actual[0], ends[0], actual) and same(actual[1], ends[1], actual[::-1])
+
+
+def _where(fabric: Fabric, ends: _Pair) -> Where:
+    host = next((end for end in ends if end.device in fabric.nodes), None)
+    near = next((end for end in ends if end.device in fabric.switches), None)
+    nic = fabric.nics.get(host) if host else None
+    switch = fabric.switches[near.device] if near else None
+    return Where(
+        host.device if host else None,
+        host.port if host else None,
+        near.device if near else None,
+        (near.port or None) if near else None,
+        nic.rail if nic else switch.rail if switch else None,
+        fabric.nodes[host.device].unit if host else switch.unit if switch else None,
+    )
+
+
+def _mismatches(
+    found: _Found, wanted: dict[PlannedCable, _Pair], wrong: dict[PlannedCable, list[_Pair]]
+) -> Iterator[Flaw]:
+    absent: defaultdict[str, list[PlannedCable]] = defaultdict(list)
+    # Two planned cables that meet the same two actual ones are exchanged.
+    groups: defaultdict[object, list[PlannedCable]] = defaultdict(list)
+    for cable, there in wrong.items():
+        gone = [end.device for end in wanted[cable] if end.device not in found.devices]
+        if gone and not there:
+            absent[gone[0]].append(cable)
+        else:
+            groups[_exchange(wanted[cable], there) or cable].append(cable)
+    for device, cables in absent.items():
+        evidence = [f"{cable.place}: {cable.one} to {cable.other}" for cable in cables[:8]]
+        summary = f"{device} is in the plan with {count(len(cables), 'cable')}, but not in the fabric"
+        action = "Check its power and cables, and that the plan spells its name as the fabric does."
+        yield flaw("plan_mismatch", [device], summary, Where(), evidence, action)
+    for group in groups.values():
+        for cables in [group] if len(group) == 2 else [[cable] for cable in group]:
+            yield _mismatch(found.fabric, [(cable, wanted[cable], wrong[cable]) for cable in cables])
+
+
+def _exchange(ends: _Pair, there: list[_Pair]) -> frozenset[object] | None:
+    if len(there) == 2:
+        return frozenset(map(frozenset, there))
+    # A plan without ports shows only where the NIC is.
+    return frozenset((ends[0].device, ends[1].device, there[0][1].device)) if there and not ends[1].port else None
+
+
+def _mismatch(fabric: Fabric, cases: list[tuple[PlannedCable, _Pair, list[_Pair]]]) -> Flaw:
+    _, (one, other), there = cases[0]
+    evidence = [f"planned, at {cable.place}: {ends[0]} to {ends[1]}" for cable, ends, _ in cases]
+    evidence += dict.fromkeys(f"found: {min(c)} to {max(c)}" for _, _, actual in cases for c in actual)
+    # Between the right two devices, the port does no harm.
+    harmless = all(
+        any(
+            (c[0].device, c[1].device) == (ends[0].device, ends[1].device)
+            and (c[0].device not in fabric.nodes or c[0] == ends[0])
+            for c in actual
+        )
+        for _, ends, actual in cases
+    )
+    if len(cases) == 2:
+        second = cases[1][1]
+        summary = f"the cables of {one} and {second[0]} are exchanged, against the plan"
+        action = f"Exchange them, so that {one} goes to {other} and {second[0]} to {second[1]}; or correct the plan."
+    elif there:
+        near, far = there[0] if there[0][0].device == one.device else there[0][::-1]
+        summary = f"{near} goes to {far}, where the plan joins {one} and {other}"
+        action = f"Cable {one} to {other}, or correct the plan."
+    else:
+        summary = f"the planned cable from {one} to {other} is absent"
+        action = "Fit or reseat it, or correct the plan."
+    subject = sorted(str(end) for _, ends, _ in cases for end in ends)
+    nics = [nic for _, ends, _ in cases for end in ends if (nic := fabric.nics.get(end))]
+    return flaw(
+        "plan_mismatch", subject, summary, _where(fabric, (one, other)), evidence, action, nics, harmless=harmless
+    )
+
+
+def _unplanned(found: _Found, wanted: list[_Pair], accounted: set[frozenset[PlannedEnd]]) -> Iterator[Flaw]:
+    """Only between devices that the plan names, and of a kind that it lists: to hosts, or between switches."""
+    named = {end.device for ends in wanted for end in ends}
+    kinds = {any(end.device in found.fabric.nodes for end in ends) for ends in wanted}
+    for one, other in found.cables:
+        covered = {one.device, other.device} <= named and (one.device in found.fabric.nodes) in kinds
+        if covered and frozenset((one, other)) not in accounted:
+            summary = f"the cable from {one} to {other} is not in the plan"
+            evidence = ["the plan names both devices"]
+            where = _where(found.fabric, (one, other))
+            yield flaw(
+                "plan_mismatch",
+                (str(one), str(other)),
+                summary,
+                where,
+                evidence,
+                "Remove it, or add it to the plan.",
+                harmless=True,
+            )

@@ -1,0 +1,139 @@
+"""The wires of the GPU nodes, and the votes that tell where each belongs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from raild.model.fabric import Fabric, Layout, Link, Nic, Node
+from raild.model.finding import Finding, Impact, Severity, Where, finding_id
+from raild.model.names import natural
+from raild.model.votes import majority
+
+# A link's speed in bits a second, if it is known.
+Speed = Callable[[Link], int | None]
+
+
+class Flaw(NamedTuple):
+    finding: Finding
+    # The GPUs, by node, whose jobs it hurts.
+    gpus: tuple[tuple[str, int], ...] = ()
+
+    def on_nodes(self, nodes: Sequence[Node], *rails: int | None) -> "Flaw":
+        """For the GPUs of these rails, which may have no NIC to name them by."""
+        gpus = []
+        for node in nodes:
+            others = {gpu for nic in node.nics if nic.rail not in rails for gpu in nic.gpus}
+            served = {gpu for nic in node.nics if nic.rail in rails for gpu in nic.gpus}
+            gpus += [(node.name, gpu) for gpu in sorted(served or set(range(node.gpu_count)) - others)]
+        return Flaw(replace(self.finding, impact=Impact(tuple(node.name for node in nodes))), tuple(gpus))
+
+
+def flaw(
+    kind: str,
+    subject: Iterable[str],
+    summary: str,
+    where: Where,
+    evidence: Iterable[str],
+    action: str,
+    nics: Sequence[Nic] = (),
+    *,
+    harmless: bool = False,
+) -> Flaw:
+    severity = Severity.INFO if harmless else Severity.WARNING
+    impact = Impact(tuple(sorted({nic.node for nic in nics}, key=natural)))
+    found = Finding(finding_id(kind, *subject), kind, severity, summary, where, tuple(evidence), action, impact)
+    return Flaw(found, tuple((nic.node, gpu) for nic in nics for gpu in nic.gpus))
+
+
+class Wire(NamedTuple):
+    """A cable from a NIC that has a rail to a known switch."""
+
+    nic: Nic
+    link: Link
+    rail: int
+    # The node's.
+    unit: str | None
+    switch: str
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        return self.nic.node, self.nic.hca, self.link.lower.nic_port
+
+    @property
+    def name(self) -> str:
+        return f"{self.nic.node} {self.hca}"
+
+    @property
+    def hca(self) -> str:
+        return f"{self.nic.hca} port {self.link.lower.nic_port}" if len(self.nic.links) > 1 else self.nic.hca
+
+    @property
+    def far_end(self) -> str:
+        return f"{self.switch}:{self.link.port}" if self.link.port else self.switch
+
+    @property
+    def where(self) -> Where:
+        return Where(self.nic.node, self.nic.hca, self.switch, self.link.port, self.rail, self.unit)
+
+
+class Wiring:
+    def __init__(self, fabric: Fabric, speed: Speed) -> None:
+        self.fabric, self.speed = fabric, speed
+        self.has_rails = fabric.layout in (Layout.RAIL, Layout.RAIL_ONLY)
+        self.units: defaultdict[str | None, list[Node]] = defaultdict(list)
+        # By node, in the order of its NICs.
+        self.wires: dict[str, list[Wire]] = {}
+        self.on_switch: defaultdict[str, list[Wire]] = defaultdict(list)
+        for node in fabric.gpu_nodes:
+            self.units[node.unit].append(node)
+            self.wires[node.name] = [
+                Wire(nic, link, nic.rail, node.unit, link.switch)
+                for nic in node.nics
+                if nic.rail is not None
+                for link in nic.links
+                if link.switch and not link.missing
+            ]
+            for wire in self.wires[node.name]:
+                self.on_switch[wire.switch].append(wire)
+        # For each leaf and rail, how many nodes of its unit have that rail on it.
+        self.votes = {leaf.name: self._votes(leaf.name, leaf.unit) for leaf in fabric.leaves}
+        self._homes = self._find_homes()
+        self._orders = self._find_orders()
+
+    def homes(self, unit: str | None, rail: int) -> list[str]:
+        """The leaves on which a rail of a unit belongs."""
+        return self._homes.get((unit, rail if self.has_rails else None), [])
+
+    def twins(self, wire: Wire) -> list[Wire]:
+        """The wires of the same GPUs, itself among them: two on a dual-port NIC."""
+        return [other for other in self.wires[wire.nic.node] if other.rail == wire.rail]
+
+    def order(self, wire: Wire) -> tuple[str, ...]:
+        """The leaves of a rail's several wires, in the order that most nodes of the unit have them."""
+        return self._orders.get((wire.unit, wire.rail), ())
+
+    def _votes(self, leaf: str, unit: str | None) -> Counter[int]:
+        return Counter(rail for _, rail in {(w.nic.node, w.rail) for w in self.on_switch[leaf] if w.unit == unit})
+
+    def _find_homes(self) -> dict[tuple[str | None, int | None], list[str]]:
+        sizes: defaultdict[tuple[str | None, int | None], dict[str, int]] = defaultdict(dict)
+        for leaf in self.fabric.leaves:
+            nodes = len({wire.nic.node for wire in self.on_switch[leaf.name] if wire.unit == leaf.unit})
+            for rail, count in self.votes[leaf.name].items():
+                if not self.has_rails:
+                    sizes[leaf.unit, None][leaf.name] = nodes
+                elif 2 * count > nodes:
+                    sizes[leaf.unit, rail][leaf.name] = count
+        # A spare leaf does not become a rail's own because a cable or two went into it.
+        return {
+            key: [leaf for leaf, size in leaves.items() if size > 2 or 3 * size > max(leaves.values())]
+            for key, leaves in sizes.items()
+        }
+
+    def _find_orders(self) -> dict[tuple[str | None, int], tuple[str, ...]]:
+        votes: defaultdict[tuple[str | None, int], Counter[tuple[str, ...]]] = defaultdict(Counter)
+        for wires in self.wires.values():
+            for unit, rail in {(wire.unit, wire.rail) for wire in wires}:
+                votes[unit, rail][tuple(wire.switch for wire in wires if wire.rail == rail)] += 1
+        return {key: order for key, tally in votes.items() if len(order := majority(tally) or ()) > 1}

@@ -1,0 +1,128 @@
+"""The fabric as JSON, which the daemon serves and the commands read back. Its fields are public."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from raild.model.fabric import Basis, Fabric, Layout, Link, Nic, Node, Switch, Tier
+from raild.model.inventory import Role
+from raild.model.observation import Endpoint, nic_port, switch_port
+
+Document = dict[str, Any]
+
+
+def outline(fabric: Fabric) -> Document:
+    return {
+        "layout": fabric.layout,
+        "rails": len({rail.rail for rail in fabric.rails}),
+        "units": len({node.unit for node in fabric.gpu_nodes} - {None}),
+        "nodes": len(fabric.gpu_nodes),
+        "leaves": len(fabric.leaves),
+        "switches": len(fabric.switches),
+    }
+
+
+def dump(fabric: Fabric, link_up: Callable[[Link], bool | None]) -> Document:
+    def far_end(link: Link) -> Document:
+        state = {"up": link_up(link), "basis": link.basis, "missing": link.missing}
+        return {"switch": link.switch, "port": link.port, **state}
+
+    def hca(nic: Nic) -> Document:
+        fields = ("hca", "role", "role_basis", "rail", "rail_basis", "plane", "gpus", "addresses", "gids")
+        return {
+            **{field: getattr(nic, field) for field in fields},
+            "nic": nic.card,
+            "guid": nic.guid or None,
+            "bond_mode": nic.bond_mode or None,
+            "links": [{"nic_port": link.lower.nic_port, **far_end(link)} for link in nic.links],
+        }
+
+    def node(found: Node) -> Document:
+        return {
+            "node": found.name,
+            "unit": found.unit,
+            "gpu_count": found.gpu_count,
+            "basis": found.basis,
+            "unidentified": found.unidentified or None,
+            "nics": list(map(hca, found.nics)),
+        }
+
+    def switch(found: Switch) -> Document:
+        return {
+            "switch": found.name,
+            **{field: getattr(found, field) for field in ("tier", "rail", "plane", "unit", "partner", "ports")},
+            "guid": found.guid or None,
+            "subnet": found.subnet or None,
+            "uplinks": [{"local_port": link.lower.name, **far_end(link)} for link in found.uplinks],
+        }
+
+    return {
+        "fabric": outline(fabric),
+        "nodes": list(map(node, fabric.nodes.values())),
+        "switches": list(map(switch, fabric.switches.values())),
+        "other_links": [
+            {"device": link.lower.device, "local_port": link.lower.name, **far_end(link)} for link in fabric.other_links
+        ],
+    }
+
+
+def load(document: Document) -> Fabric:
+    downlinks: defaultdict[str | None, list[Link]] = defaultdict(list)
+    tiers = {entry["switch"]: Tier(entry["tier"]) for entry in document["switches"]}
+
+    def link(lower: Endpoint, entry: Document) -> Link:
+        upper = switch_port(entry["switch"], entry["port"] or "") if entry["switch"] else None
+        return Link(lower, upper, Basis(entry["basis"]), missing=entry["missing"])
+
+    def hca(node: str, entry: Document) -> Nic:
+        links = tuple(link(nic_port(node, entry["hca"], wire["nic_port"]), wire) for wire in entry["links"])
+        for wire in links:
+            if entry["role"] == Role.COMPUTE and tiers.get(wire.switch) is Tier.LEAF:
+                downlinks[wire.switch].append(wire)
+        return Nic(
+            node,
+            entry["hca"],
+            Role(entry["role"]),
+            Basis(entry["role_basis"]),
+            entry["nic"],
+            links,
+            rail=entry["rail"],
+            rail_basis=Basis(entry["rail_basis"]) if entry["rail_basis"] else None,
+            plane=entry["plane"],
+            bond_mode=entry["bond_mode"] or "",
+            guid=entry["guid"] or "",
+            **{field: tuple(entry[field]) for field in ("gpus", "addresses", "gids")},
+        )
+
+    nodes = {
+        (name := entry["node"]): Node(
+            name,
+            tuple(hca(name, nic) for nic in entry["nics"]),
+            entry["gpu_count"],
+            entry["unit"],
+            Basis(entry["basis"]),
+            entry["unidentified"] or "",
+        )
+        for entry in document["nodes"]
+    }
+    uplinks = {
+        entry["switch"]: tuple(link(switch_port(entry["switch"], up["local_port"]), up) for up in entry["uplinks"])
+        for entry in document["switches"]
+    }
+    for uplink in (uplink for links in uplinks.values() for uplink in links):
+        downlinks[uplink.switch].append(uplink)
+    switches = {
+        (name := entry["switch"]): Switch(
+            name,
+            tiers[name],
+            downlinks=tuple(downlinks[name]),
+            uplinks=uplinks[name],
+            guid=entry["guid"] or "",
+            subnet=entry["subnet"] or "",
+            ports=None if entry["ports"] is None else tuple(entry["ports"]),
+            **{field: entry[field] for field in ("rail", "plane", "unit", "partner")},
+        )
+        for entry in document["switches"]
+    }
+    others = tuple(link(switch_port(entry["device"], entry["local_port"]), entry) for entry in document["other_links"])
+    return Fabric(nodes, switches, Layout(document["fabric"]["layout"]), others)

@@ -1,0 +1,140 @@
+"""Tables as people save them: CSV in any dialect, or an XLSX workbook."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from raild.formats.text import MAX_EXPANDED_BYTES, decode, without_terminal_codes
+from raild.model.errors import FormatError
+
+# A spreadsheet runs a cell that starts like this. An apostrophe in front makes it text.
+_FORMULA = re.compile(r"'*[=+@-]")
+_RULE = re.compile(r"#.*|```.*|[:\s]*-{3,}[:\s]*")
+
+_Rows = Iterable[tuple[str, Sequence[object]]]
+
+
+class NoHeader(FormatError):
+    pass
+
+
+class Record(NamedTuple):
+    # Such as "line 4".
+    place: str
+    cells: dict[str, str]
+
+
+def read(data: bytes, required: Collection[str], optional: Collection[str] = ()) -> list[Record]:
+    """The rows below the header, wherever that is. Column names are in lower case, with _ for spaces."""
+    if data.startswith(b"PK\x03\x04"):
+        found = [records for rows in _sheets(data) if (records := _below_header(rows, required, optional)) is not None]
+        if found:
+            return [record for records in found for record in records]
+    elif data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise FormatError("this is an old or encrypted Excel workbook; save it as XLSX or CSV")
+    else:
+        text = without_terminal_codes(decode(data))
+        for delimiter in ",;\t|":
+            if (records := _below_header(_lines(text, delimiter), required, optional)) is not None:
+                return records
+    raise NoHeader(f"no header row with the columns {', '.join(required)}; add one")
+
+
+def write(rows: Iterable[Sequence[object]]) -> str:
+    """As CSV in which no cell is a formula."""
+    output = io.StringIO()
+    for row in rows:
+        cells = ("" if cell is None else str(cell) for cell in row)
+        csv.writer(output, lineterminator="\n").writerow(f"'{c}" if _FORMULA.match(c.lstrip()) else c for c in cells)
+    return output.getvalue()
+
+
+def _lines(text: str, delimiter: str) -> _Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for cells in reader:
+            yield f"line {start}", cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise FormatError(f"line {start}: {error}") from None
+
+
+def _sheets(data: bytes) -> Iterator[_Rows]:
+    import openpyxl
+
+    try:
+        if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_EXPANDED_BYTES:
+            raise FormatError(f"the workbook expands to more than {MAX_EXPANDED_BYTES >> 20} MiB; save it as CSV")
+        with warnings.catch_warnings(action="ignore"):
+            sheets = openpyxl.load_workbook(io.BytesIO(data), data_only=True).worksheets
+    except FormatError:
+        raise
+    except Exception:
+        # openpyxl lets through whatever its zip and XML readers raise.
+        raise FormatError("this is not an XLSX workbook, or it is damaged; save it again as XLSX or CSV") from None
+    for sheet in (sheet for sheet in sheets if sheet.sheet_state == "visible"):
+        # A stray format in the last row or column must not cost a billion cells.
+        filled = {at: cell.value for at, cell in sheet._cells.items() if cell.value is not None}
+        for merged in sheet.merged_cells.ranges:
+            if (value := filled.get((merged.min_row, merged.min_col))) is not None:
+                filled.update(((row, merged.min_col), value) for row in range(merged.min_row, merged.max_row + 1))
+        width = min(max((column for _, column in filled), default=0), 256)
+        yield [
+            (f"sheet {sheet.title}, row {row}", [filled.get((row, column + 1), "") for column in range(width)])
+            for row in sorted({row for row, _ in filled})
+        ]
+
+
+def _column_name(cell: object) -> str:
+    """UFM writes its first heading as #StartDevice or #Fields:StartDevice."""
+    return re.sub(r"[\s_-]+", "_", re.sub(r"^#\s*(fields:)?", "", _text(cell).lower()))
+
+
+def _text(cell: object) -> str:
+    text = str(cell)
+    if not text.isascii():
+        visible = (c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
+        text = "".join(" " if unicodedata.category(c) == "Zs" else c for c in visible)
+    return text.strip()
+
+
+def _below_header(rows: _Rows, required: Collection[str], optional: Collection[str]) -> list[Record] | None:
+    rest = iter(rows)
+    named = ((place, list(map(_column_name, cells))) for place, cells in rest if len(cells) >= len(required))
+    place, header = next(((place, names) for place, names in named if set(required) <= set(names)), ("", None))
+    if header is None:
+        return None
+    wanted = [column for column in (*required, *optional) if column in header]
+    if twice := [column for column in wanted if header.count(column) > 1]:
+        raise FormatError(f"{place}: two columns are named {twice[0]}; rename one")
+    records = []
+    for place, cells in rest:
+        texts = list(map(_text, cells))
+        first = next(filter(None, texts), None)
+        remark = first and _RULE.fullmatch(first) and (texts[0] or "---" in first)
+        if remark or (first and _column_name(first) in header and list(map(_column_name, cells)) == header):
+            continue
+        if any(texts[len(header) :]):
+            raise FormatError(f"{place}: more cells than the header has columns")
+        raw = dict(zip(header, cells, strict=False))
+        record = {column: _cell(raw.get(column, ""), column, place) for column in wanted}
+        if any(record.values()):
+            records.append(Record(place, record))
+    return records
+
+
+def _cell(value: object, column: str, place: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise FormatError(f"{place}: the spreadsheet has turned {column} into a date; format that column as text")
+    text = _text(value)
+    if not text.isprintable():
+        raise FormatError(f"{place}: {column} holds a line break, a tab or a control code; check its quotes")
+    if text.startswith("'") and _FORMULA.match(text):
+        return text[1:]
+    return re.sub(r"^([0-9]+)[.,]0+$", r"\1", text)

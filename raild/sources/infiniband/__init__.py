@@ -1,0 +1,1 @@
+"""An InfiniBand subnet, read in band with the diagnostic tools."""

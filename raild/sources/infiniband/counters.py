@@ -1,0 +1,94 @@
+"""Reads the counters of a subnet's switches in turn, a few at a time and at a bounded rate."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+from raild.formats import perfquery
+from raild.formats.iblinkinfo import Listing
+from raild.model import signals
+from raild.model.errors import SourceError
+from raild.model.observation import Key, Observation, Target, switch_port
+from raild.model.signals import Signal
+from raild.sources.infiniband.tools import Vantage
+
+# LIDs above this are for multicast. A switch that the subnet manager has not reached has 0 or 65535.
+_LAST_UNICAST_LID = 0xBFFF
+
+_Shape = tuple[tuple[int, Signal, bool], ...]
+
+
+class CounterReader:
+    def __init__(self, concurrency: int, queries_per_second: int, interval: float) -> None:
+        self._concurrency = concurrency
+        self._queries_per_second = queries_per_second
+        self._seconds = max(interval / 2, 3)
+        self._free_at = 0.0
+        # By GUID.
+        self._tried: dict[str, float] = {}
+        self._keys: dict[str, tuple[_Shape, tuple[Key, ...]]] = {}
+        self.problems: dict[str, str] = {}
+        self.saturated: dict[str, int] = {}
+
+    async def read(
+        self, vantage: Vantage, listing: Listing, until: float, deliver: Callable[[Observation], None]
+    ) -> int:
+        """Those that have waited longest come first. Returns how many were left when time ran out."""
+        for by_guid in (self._tried, self._keys, self.problems, self.saturated):
+            for guid in by_guid.keys() - listing.lids.keys():
+                del by_guid[guid]
+        waiting = deque(sorted(listing.lids, key=lambda guid: self._tried.get(guid, 0)))
+
+        async def work() -> None:
+            while waiting and max(time.monotonic(), self._free_at) < until:
+                guid = waiting.popleft()
+                self._tried[guid] = time.monotonic()
+                self.problems.pop(guid, None)
+                try:
+                    deliver(await self._read_one(vantage, guid, listing.lids[guid], len(listing.ports[guid])))
+                except SourceError as error:
+                    self.problems[guid] = str(error)
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(self._concurrency):
+                workers.create_task(work())
+        return len(waiting)
+
+    async def _read_one(self, vantage: Vantage, guid: str, lid: int, port_count: int) -> Observation:
+        if not 0 < lid <= _LAST_UNICAST_LID:
+            raise SourceError("it has no LID; check the subnet manager")
+        extended, problem = await self._query(vantage, lid, port_count, extended=True)
+        taken = time.monotonic()
+        ports = extended
+        # Newer switches have every counter in the extended attribute, and some old ones lack that altogether.
+        if not extended or any(signals.TRANSMIT_WAIT not in values for values in extended.values()):
+            plain, plain_problem = await self._query(vantage, lid, port_count, extended=False)
+            ports = {port: plain.get(port, {}) | extended.get(port, {}) for port in sorted({*plain, *extended})}
+            problem = problem or plain_problem
+        if not ports:
+            raise SourceError(problem or "perfquery printed no counters")
+        if problem:
+            self.problems[guid] = problem
+        shape = tuple((port, signal, value is None) for port, found in ports.items() for signal, value in found.items())
+        if guid not in self._keys or self._keys[guid][0] != shape:
+            self._keys[guid] = shape, _keys(guid, shape)
+        self.saturated[guid] = len(self._keys[guid][1]) - len(shape)
+        values = [value for found in ports.values() for value in found.values()] + [1] * self.saturated[guid]
+        return Observation.of(Target(guid, "perfquery", "switch"), self._keys[guid][1], values, taken, time.monotonic())
+
+    async def _query(
+        self, vantage: Vantage, lid: int, port_count: int, *, extended: bool
+    ) -> tuple[perfquery.Ports, str | None]:
+        # perfquery asks for the switch's capabilities and its number of ports, then for each port.
+        start = max(self._free_at, time.monotonic())
+        self._free_at = start + (port_count + 3) / self._queries_per_second
+        await asyncio.sleep(start - time.monotonic())
+        text, problem = await vantage.counters(lid, self._seconds, extended=extended)
+        return perfquery.parse(text, lid), problem
+
+
+def _keys(guid: str, shape: _Shape) -> tuple[Key, ...]:
+    counters = [Key(switch_port(guid, str(port)), signal) for port, signal, _ in shape]
+    stuck = [key for key, (_, _, saturated) in zip(counters, shape, strict=True) if saturated]
+    return (*counters, *(Key(key.endpoint, signals.SATURATED, key.signal.name) for key in stuck))

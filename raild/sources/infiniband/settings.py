@@ -1,0 +1,44 @@
+"""One InfiniBand fabric in the configuration. No setting is passed to a tool unless it is a plain name or a number."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from raild.formats.yaml_document import Names, Section, refusal
+from raild.model.errors import FormatError
+from raild.sources.settings import Duration, RelativePath, split_address
+from raild.sources.ssh import SshSettings
+
+_Label = Annotated[str, StringConstraints(min_length=1)]
+
+
+class InfinibandSettings(Section):
+    name: _Label | None = None
+    plane: _Label | None = None
+    hca: Names = ()
+    port: Annotated[int, Field(ge=1, le=254)] | None = None
+    via: Names = ()
+    ssh: SshSettings | None = None
+    sudo: bool = False
+    bin_dir: str | None = None
+    node_name_map: RelativePath | None = None
+    # OpenSSH allows ten commands on a connection, and discovery runs beside these.
+    concurrency: Annotated[int, Field(ge=1, le=8)] = 4
+    max_queries_per_second: Annotated[int, Field(ge=10)] = 10_000
+    timeout: Duration = 30.0
+
+    @model_validator(mode="after")
+    def _plain_words(self) -> Self:
+        if not all(re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", hca) for hca in self.hca):
+            raise refusal("should be a device's name, such as mlx5_0, or a list of them; its port goes in port", "hca")
+        if self.bin_dir and not re.fullmatch(r"/[A-Za-z0-9_./+-]*", self.bin_dir):
+            raise refusal("should be an absolute path, of letters, digits and _ . / + -", "bin_dir")
+        if self.ssh and not self.via:
+            raise refusal("needs via, the hosts on which to run the tools", "ssh")
+        try:
+            for address in self.via:
+                split_address(address, 22)
+        except FormatError as error:
+            raise refusal(str(error), "via") from None
+        return self

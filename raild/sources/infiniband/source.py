@@ -1,0 +1,131 @@
+"""Sweeps a subnet: every link's state first, then as many switches' counters as the interval has room for."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from raild.formats import iblinkinfo, ibnetdiscover
+from raild.formats.iblinkinfo import Listing, PortState
+from raild.formats.wording import count
+from raild.model import signals
+from raild.model.errors import FormatError, SourceError
+from raild.model.observation import Key, Observation, Target, switch_port
+from raild.model.subnet import SubnetReport, Survey
+from raild.sources.base import Source
+from raild.sources.infiniband.counters import CounterReader
+from raild.sources.infiniband.settings import InfinibandSettings
+from raild.sources.infiniband.tools import Vantage, vantages
+
+_T = TypeVar("_T")
+
+
+class _Parsed(NamedTuple):
+    text: str
+    survey: Survey
+    listing: Listing
+    # With no times yet.
+    states: tuple[Observation, ...]
+
+
+class InfinibandSource(Source):
+    # Each tool has a deadline of its own, and the sweep stops starting them when its time is up.
+    deadline = 600.0
+
+    def __init__(self, name: str, settings: InfinibandSettings, interval: float) -> None:
+        self.target = Target(name, "infiniband", "subnet")
+        self._interval = interval
+        self._configured = vantages(settings)
+        self._vantage = self._configured[0]
+        self._counters = CounterReader(settings.concurrency, settings.max_queries_per_second, interval)
+        self._parsed: _Parsed | None = None
+        self._discovered: set[str] = set()
+
+    async def discover(self) -> Survey:
+        async def look(vantage: Vantage) -> tuple[Survey, None]:
+            return ibnetdiscover.parse_plain(await vantage.discover()).survey(self.target.name), None
+
+        _, survey, _ = await self._best_view(look)
+        self._discovered = set(survey.members)
+        return survey
+
+    async def sweep(self) -> SubnetReport:
+        started = time.monotonic()
+        vantage, survey, parsed = await self._best_view(self._list_links)
+        now = time.monotonic()
+        self.publish(
+            SubnetReport(self.target, now, tuple(replace(o, time=now, received=now) for o in parsed.states), survey)
+        )
+        # Only ibnetdiscover gives the GUID by which a node knows its adapter.
+        self.wants_discovery = not survey.members.keys() <= self._discovered
+
+        def deliver(observation: Observation) -> None:
+            self.publish(SubnetReport(self.target, observation.received, (observation,)))
+
+        until = max(started + 0.85 * self._interval, now + 0.3 * self._interval)
+        left = await self._counters.read(vantage, parsed.listing, until, deliver)
+        gaps = []
+        if left:
+            gaps.append(
+                "not all counters are read each interval; raise interval, concurrency or max_queries_per_second"
+            )
+        if stuck := sum(self._counters.saturated.values()):
+            gaps.append(
+                f"{count(stuck, 'counter is', 'counters are')} saturated, and unknown until someone resets them"
+            )
+        if vantage != self._configured[0]:
+            gaps.append(f"it is read through {vantage}, since {self._configured[0]} failed")
+        return SubnetReport(self.target, time.monotonic(), unread=dict(self._counters.problems), gaps=tuple(gaps))
+
+    async def close(self) -> None:
+        for vantage in self._configured:
+            vantage.shell.close()
+
+    async def _list_links(self, vantage: Vantage) -> tuple[Survey, _Parsed]:
+        text = await vantage.link_states()
+        if self._parsed is None or self._parsed.text != text:
+            listing = iblinkinfo.parse_switches(text)
+            states = tuple(_link_states(guid, ports) for guid, ports in listing.ports.items())
+            self._parsed = _Parsed(text, listing.capture.survey(self.target.name), listing, states)
+        return self._parsed.survey, self._parsed
+
+    async def _best_view(self, look: Callable[[Vantage], Awaitable[tuple[Survey, _T]]]) -> tuple[Vantage, Survey, _T]:
+        """Polling in band dies with the poller's own leaf, so a port that sees little gives way to the next."""
+        known = self.remembered
+        expected = known.switches if known else set()
+        queue = list(dict.fromkeys([self._vantage, *self._configured]))
+        views, problems = [], []
+        for vantage in queue:
+            try:
+                survey, detail = await look(vantage)
+                if not survey.switches:
+                    raise SourceError("it sees no switch, so its own link or leaf is down")
+                if known and known.members and known.members.keys().isdisjoint(survey.members):
+                    raise SourceError("it is on another fabric than before; if that is meant, give this one a new name")
+                views.append((vantage, survey, detail))
+                if 2 * len(survey.switches) > len(expected):
+                    break
+            except (SourceError, FormatError) as error:
+                problems.append(f"through {vantage}: {error}")
+            if vantage.hca is None:
+                try:
+                    queue += [other for other in await vantage.neighbours() if other not in queue]
+                except SourceError:
+                    continue
+        if not views:
+            raise SourceError(
+                "; ".join(problems[:2]) + (f"; and {len(problems) - 2} more" if len(problems) > 2 else "")
+            )
+        best = max(views, key=lambda view: len(view[1].switches))
+        self._vantage = best[0]
+        return best
+
+
+def _link_states(guid: str, ports: dict[int, PortState]) -> Observation:
+    values: dict[Key, int | None] = {}
+    for number, state in ports.items():
+        port = switch_port(guid, str(number))
+        values[Key(port, signals.UP)] = state.up
+        values[Key(port, signals.ENABLED)] = state.enabled
+        values[Key(port, signals.SPEED)] = state.speed_bps and state.speed_bps // 8
+    return Observation.of(Target(guid, "infiniband", "switch"), tuple(values), list(values.values()), 0, 0)

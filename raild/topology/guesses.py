@@ -1,0 +1,144 @@
+"""The GPUs of NICs on nodes that do not show their affinity: by the order of the NICs, checked against peers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from raild.model.fabric import Basis
+from raild.model.inventory import Hca
+from raild.model.votes import majority
+from raild.topology.affinity import Affinity, Card, fastest, pair_off
+from raild.topology.hosts import Host
+
+Gpus = tuple[int, ...]
+# The GPUs of each hca and interface name of one kind of node.
+_Pattern = frozenset[tuple[str, Gpus]]
+
+
+class Subject(NamedTuple):
+    host: Host
+    # The cards that may be compute NICs, and the hcas that the configuration says are.
+    candidates: list[Card]
+    declared: frozenset[str]
+    known: dict[str, Affinity]
+
+
+class Guess(NamedTuple):
+    affinity: dict[str, Affinity]
+    # Of its kind of node: a missing NIC takes no GPU with it.
+    gpu_count: int
+
+
+def spellings(hca: Hca) -> list[str]:
+    return [hca.name, *(port.name for port in hca.ports if not port.name.isdigit())]
+
+
+def guess(subjects: list[Subject], planes: Mapping[str, str]) -> dict[str, Guess]:
+    """By node, for those of which nothing is known. `planes` is by switch."""
+    known = [subject for subject in subjects if subject.known]
+    rest = [subject for subject in subjects if not subject.known]
+    plane_of = _planes_by_hca(rest, planes)
+    own = {s.host.inventory.name: _pattern(s, _in_order(s, plane_of)) for s in rest}
+    sure = [pattern for pattern, _ in Counter(_pattern(s, s.known) for s in known).most_common()]
+    counts, leading = Counter(own.values()), _leading(rest, own)
+    followed = {}
+    for pattern, count in counts.items():
+        # Counting a node's NICs goes wrong if one is missing, so it follows a peer that has all its names.
+        peers = sorted((p for p, n in counts.most_common() if n >= count or p in leading), key=len, reverse=True)
+        names = {name for name, _ in pattern}
+        followed[pattern] = next((p for p in sure + peers if names and names <= dict(p).keys()), pattern)
+    kinds: defaultdict[_Pattern, list[Subject]] = defaultdict(list)
+    for subject in rest:
+        kinds[followed[own[subject.host.inventory.name]]].append(subject)
+
+    votes: defaultdict[str, Counter[Gpus]] = defaultdict(Counter)
+    for subject in known:
+        _vote(votes, subject, {name: affinity.gpus for name, affinity in subject.known.items()})
+    in_order = sorted(kinds, key=lambda pattern: (pattern not in sure, -len(kinds[pattern]) * len(pattern)))
+    usual = _gpu_count(dict((sure + in_order + [frozenset()])[0]))
+    guesses = {}
+    for pattern in in_order:
+        gpus = dict(pattern) if pattern in sure else _aligned(dict(pattern), kinds[pattern], votes, usual)
+        for subject in kinds[pattern]:
+            hcas = (hca.name for card in subject.candidates for hca in card if hca.name in gpus)
+            affinity = {name: Affinity(gpus[name], Basis.ASSUMED) for name in hcas}
+            guesses[subject.host.inventory.name] = Guess(affinity, _gpu_count(gpus))
+            _vote(votes, subject, gpus)
+    return guesses
+
+
+def _gpu_count(gpus: Mapping[str, Gpus]) -> int:
+    return max((served[-1] + 1 for served in gpus.values()), default=0)
+
+
+def _reach(subject: Subject) -> list[tuple[str, str]]:
+    """Each hca with the switch of each of its wires."""
+    return [(wire.name, link.switch) for wire, link in subject.host.links.items() if link.switch]
+
+
+def _planes_by_hca(subjects: list[Subject], planes: Mapping[str, str]) -> dict[str, str]:
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for hca, switch in (pair for subject in subjects for pair in _reach(subject)) if planes else ():
+        votes[hca][planes.get(switch, "")] += 1
+    return {hca: majority(tally) or "" for hca, tally in votes.items()}
+
+
+def _in_order(subject: Subject, plane_of: Mapping[str, str]) -> dict[str, Affinity]:
+    """Each plane has a NIC for every GPU."""
+    count = len(subject.host.inventory.gpus or ())
+    fast = fastest(subject.candidates, count)
+    if not count and all(card[0].link_layer == "InfiniBand" for card in subject.candidates):
+        # GPUs come in powers of two, so beside seven fast adapters a slow one is degraded, not for storage.
+        fast = fastest(subject.candidates, 1 << (len(fast) - 1).bit_length())
+    chosen: defaultdict[str, list[Card]] = defaultdict(list)
+    for card in subject.candidates:
+        if card in fast or card[0].name in subject.declared:
+            chosen[plane_of.get(card[0].name, "") if len(card) == 1 else ""].append(card)
+    pairs = (pair_off(cards, list(range(count or len(cards))), Basis.ASSUMED) for cards in chosen.values())
+    return {name: affinity for found in pairs for name, affinity in found.items()}
+
+
+def _pattern(subject: Subject, affinity: Mapping[str, Affinity]) -> _Pattern:
+    hcas = (hca for hca in subject.host.inventory.hcas if hca.name in affinity)
+    return frozenset((name, affinity[hca.name].gpus) for hca in hcas for name in spellings(hca))
+
+
+def _leading(subjects: list[Subject], own: Mapping[str, _Pattern]) -> set[_Pattern]:
+    """The patterns that most nodes have on most of the switches that they reach: those of a whole unit."""
+    on_switch: defaultdict[str, Counter[_Pattern]] = defaultdict(Counter)
+    for subject in subjects:
+        for switch in {switch for _, switch in _reach(subject)}:
+            on_switch[switch][own[subject.host.inventory.name]] += 1
+    reached = Counter(pattern for tally in on_switch.values() for pattern in tally)
+    led = Counter(majority(tally) for tally in on_switch.values())
+    return {pattern for pattern, count in reached.items() if led[pattern] > max(1, count / 2)}
+
+
+def _vote(votes: defaultdict[str, Counter[Gpus]], subject: Subject, gpus: Mapping[str, Gpus]) -> None:
+    for hca, switch in _reach(subject):
+        if hca in gpus:
+            votes[switch][gpus[hca]] += 1
+
+
+def _aligned(
+    ordered: dict[str, Gpus], kind: list[Subject], votes: Mapping[str, Counter[Gpus]], usual: int
+) -> dict[str, Gpus]:
+    """Orders compare only between nodes that name their NICs alike, so other nodes learn theirs from the leaves.
+
+    That takes two nodes that agree, or else a number of NICs whose order means nothing.
+    """
+    seen: defaultdict[str, Counter[Gpus]] = defaultdict(Counter)
+    for hca, switch in (pair for subject in kind for pair in _reach(subject)):
+        if hca in ordered and switch in votes and (gpus := majority(votes[switch])):
+            seen[hca][gpus] += 1
+    learned = {hca: gpus for hca, tally in seen.items() if (gpus := majority(tally))}
+    names = {hca.name for subject in kind for card in subject.candidates for hca in card} & ordered.keys()
+    if 2 * len(learned) <= len(names):
+        return ordered
+    if _gpu_count(ordered) == usual:
+        agreed = all(seen[hca][gpus] > 1 for hca, gpus in learned.items() if gpus != ordered[hca])
+        return learned if agreed and sorted(learned.values()) == sorted(ordered[name] for name in names) else ordered
+    if _gpu_count(ordered) > usual:
+        # Of two NICs on one rail, one is for storage.
+        return {hca: gpus for gpus, hca in {learned[hca]: hca for hca in sorted(learned, reverse=True)}.items()}
+    return learned

@@ -1,0 +1,60 @@
+"""Adds a survey of a subnet to what is remembered of it. What has died is kept; what was replaced or moved is not."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from raild.model.subnet import End, Member, Survey, Wire
+from raild.topology.descriptions import anonymity
+
+
+def remember(before: Survey | None, now: Survey) -> Survey:
+    if before is None:
+        return now
+    members = {guid: _keep_identity(before.members.get(guid), member) for guid, member in now.members.items()}
+    successors = _successors(before, now)
+    known = {wire[:2] for wire in before.wires}
+    taken = {end for wire in now.wires for end in wire[:2]}
+    # A new cable between two switches stands for one that has gone from between them.
+    moved = Counter((w.one.guid, w.other.guid) for w in now.wires if w[:2] not in known)
+    described = {member.description for guid, member in members.items() if guid not in before.members}
+    wires = list(now.wires)
+    for wire in before.wires:
+        if wire.one in taken or wire.other in taken:
+            continue
+        one, other = sorted(End(successors.get(end.guid, end.guid), end.port) for end in wire[:2])
+        gone = [before.members[end.guid] for end in (one, other) if end.guid not in members]
+        replaced = any(not m.is_switch and m.description in described and not anonymity(m.description) for m in gone)
+        if moved[wire.one.guid, wire.other.guid] > 0:
+            moved[wire.one.guid, wire.other.guid] -= 1
+        elif not replaced and one not in taken and other not in taken:
+            wires.append(Wire(one, other, wire.speed_bps))
+    cabled = {end.guid for wire in wires for end in wire[:2]}
+    everyone = {guid: member for guid, member in {**before.members, **members}.items() if guid in cabled}
+    return Survey(now.name, everyone, tuple(sorted(wires, key=lambda wire: wire[:2])))
+
+
+def _keep_identity(before: Member | None, now: Member) -> Member:
+    """While a host boots, its adapters have the factory description again."""
+    if before is None or before == now:
+        return now
+    description = before.description if anonymity(now.description) else now.description
+    return replace(now, description=description, node_guid=now.node_guid or before.node_guid)
+
+
+def _successors(before: Survey, now: Survey) -> dict[str, str]:
+    """From a switch that is gone to the new one that has its description, or mostly its cables."""
+    gone, new = before.switches - now.switches, now.switches - before.switches
+    if not gone or not new:
+        return {}
+    was_to = {far: near.guid for w in before.wires for near, far in (w[:2], w[1::-1]) if near.guid in gone}
+    took_from: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+    for near, far in (ends for wire in now.wires for ends in (wire[:2], wire[1::-1])):
+        if near.guid in new:
+            took_from[near.guid][was_to.get(far)] += 1
+    names = {d: guid for guid in gone if not anonymity(d := before.members[guid].description)}
+    successors = {}
+    for guid, votes in took_from.items():
+        old, count = votes.most_common(1)[0]
+        if old := old if old and 2 * count > votes.total() else names.get(now.members[guid].description):
+            successors[old] = guid
+    return successors
