@@ -227,11 +227,118 @@ def test_leaf_that_the_larger_unit_lacks():
     assert summaries(plant) == ["unit leaf1 lacks a leaf for rail 1"]
 
 
-def test_unit_of_smaller_nodes_is_undecided_and_harmless():
-    plant = Plant(gpus=8, units=3)
-    for leaf in plant.leaves[2][4:]:
+@pytest.mark.parametrize("gpus", [2, 4, 8])
+def test_unit_with_half_the_rails_is_undecided_unless_its_gpus_are_declared(gpus):
+    plant = Plant(gpus=gpus, units=3)
+    for leaf in plant.leaves[2][gpus // 2 :]:
         plant.remove(leaf)
-    assert [(f.kind, f.severity) for f in findings_in(plant.ibnetdiscover())] == [("leaf_missing", "info")]
+    assert [summary[:15] for summary in summaries(plant)] == ["undecided: unit"]
+    assert findings_in(plant.table()) == []
+
+
+def without(plant, *gone):
+    for item in gone:
+        plant.cables.pop(plant.port(*item)) if isinstance(item, tuple) else plant.remove(item)
+    return plant
+
+
+def fallen_off_the_bus():
+    plant = without(Plant(gpus=8), ("gpu1", 2))
+    plant.rename("gpu1", lambda gpu: f"mlx5_{gpu - (gpu > 2)}")
+    return plant
+
+
+def with_hosts(plant, names, switches, hca="mlx5_{}".format):
+    for name in names:
+        plant.cables |= {Port(name, hca(n)): plant.free(switch) for n, switch in enumerate(switches)}
+    return plant
+
+
+def with_switch(plant, name, neighbours):
+    plant.cables |= {plant.free(name): plant.free(neighbour) for neighbour in neighbours}
+    return plant
+
+
+def storage_at_full_speed():
+    plant = Plant(gpus=8, hca=lambda gpu: f"mlx5_{(0, 3, 4, 5, 6, 9, 10, 11)[gpu]}")
+    with_hosts(plant, plant.units[0] + plant.units[1], ["stor1", "stor2"], lambda n: f"mlx5_{1 + 6 * n}")
+    return with_switch(with_switch(plant, "stor1", ["spine1"]), "stor2", ["spine2"])
+
+
+def ports_as_hcas():
+    """A dual-leaf fabric on which each port is an adapter of its own."""
+    plant = Plant("dual_leaf", units=3)
+    plant.cables = {
+        Port(near.node, f"mlx5_{2 * plant.gpu_of[near] + near.number}") if isinstance(near, Port) else near: far
+        for near, far in plant.cables.items()
+    }
+    return plant
+
+
+def moved(plant, port, leaf):
+    plant.move(port, leaf)
+    return plant
+
+
+def slowed(plant, ends):
+    plant.speeds |= dict.fromkeys(ends(plant), "2xHDR")
+    return plant
+
+
+CASES = {
+    "half of a node's NICs": (lambda: without(Plant(), ("gpu1", 0), ("gpu1", 3)), ["gpu1 lacks a link on rails 0, 3"]),
+    "all but one": (lambda: without(Plant(), *(("gpu1", g) for g in range(3))), ["gpu1 lacks a link on rails 0, 1, 2"]),
+    "a NIC off the bus, the rest renamed": (fallen_off_the_bus, ["gpu1 lacks a link on rail 2"]),
+    "each unit lacks another leaf": (
+        lambda: without(Plant(gpus=8), "leaf3", "leaf14"),
+        ["unit leaf1 lacks a leaf for rail 2", "unit leaf9 lacks a leaf for rail 5"],
+    ),
+    "each unit lacks the same leaf": (
+        lambda: without(Plant(), "leaf3", "leaf7"),
+        ["unit leaf1 has 3 rails", "unit leaf5 has 3 rails"],
+    ),
+    "one leaf of a pair": (
+        lambda: without(Plant("dual_leaf", units=3), "leaf4"),
+        ["unit leaf3 lacks one leaf of its pair"],
+    ),
+    "one leaf of a pair, ports as hcas": (lambda: without(ports_as_hcas(), "leaf4"), ["unit leaf3 lacks one leaf"]),
+    "the wrong leaf of a pair": (
+        lambda: moved(ports_as_hcas(), Port("gpu1", "mlx5_2"), "leaf1"),
+        ["gpu1 mlx5_2 is cabled to leaf1"],
+    ),
+    "every uplink of a leaf is slow": (
+        lambda: slowed(Plant(), lambda plant: plant.uplinks("leaf2")),
+        ["most uplinks of leaf2 are slower"],
+    ),
+    "storage NICs as fast as the others": (storage_at_full_speed, []),
+    "a new leaf, partly cabled": (lambda: with_switch(Plant(), "new", ["spine1"]), []),
+    "many hosts with one NIC": (lambda: with_hosts(Plant(units=1), (f"cpu{n}" for n in range(80)), ["leaf2"]), []),
+    "a file server on compute leaves": (
+        lambda: with_hosts(Plant(gpus=8), ["nfs"], ["leaf1", "leaf2", "leaf11", "leaf12"]),
+        [],
+    ),
+    "file servers with as many NICs": (
+        lambda: with_switch(with_hosts(Plant(), ["ddn1", "ddn2"], ["stor"] * 4), "stor", ["spine1"]),
+        [],
+    ),
+    "a taper with a last unit nearly empty": (
+        lambda: without(Plant(nodes=8, per_spine=2), *(f"gpu{n}" for n in range(12, 17))),
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "expected"), CASES.values(), ids=CASES)
+def test_cases(make, expected):
+    found = summaries(make())
+    assert len(found) == len(expected), found
+    assert all(summary.startswith(start) for summary, start in zip(found, expected, strict=True)), found
+
+
+def test_gap_in_declared_rails_is_an_absent_leaf():
+    assert [f.summary for f in findings_in(without(Plant(units=1), "leaf3").table())] == [
+        "unit leaf1 lacks a leaf for rail 2"
+    ]
 
 
 @pytest.mark.parametrize("layout", ["rail", "top_of_rack"])

@@ -270,6 +270,14 @@ def test_plan_in_each_format(write):
     ]
 
 
+def test_unit_that_is_absent_altogether_is_not_as_planned():
+    plant = Plant()
+    planned = plant.table()
+    for leaf in plant.leaves[1]:
+        plant.remove(leaf)
+    assert [summary.split()[0] for _, summary in against(plant, planned)] == plant.leaves[1]
+
+
 def test_plan_for_uplinks():
     plant = Plant()
     planned = plant.dot()

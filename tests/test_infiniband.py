@@ -8,7 +8,7 @@ import pytest
 
 from raild.daemon.state import StateFile
 from raild.engine.engine import Engine
-from raild.formats import iblinkinfo, ibnetdiscover, perfquery
+from raild.formats import iblinkinfo, ibnetdiscover, perfquery, slurm_topology
 from raild.model import signals
 from raild.model.errors import SourceError
 from raild.model.fabric import Rail
@@ -333,6 +333,40 @@ def test_replaced_and_moved_hardware_leaves_no_ghost(description):
     assert watch.kinds == ["port_order"]
     assert [(len(leaf.downlinks), len(leaf.uplinks)) for leaf in fabric.leaves] == [(4, 4)] * 8
     assert guid("leaf4") not in {switch.guid for switch in fabric.switches.values()}
+
+
+def test_leaf_replaced_cable_by_cable_leaves_no_ghost():
+    plant = Plant()
+    plant.cables |= {plant.free("new"): plant.free(spine) for spine in ("spine1", "spine2") * 2}
+    watch = Watch(plant).run(2)
+    watch.off.add("leaf4")
+    for node in plant.units[0][:3]:
+        assert "leaf_down" in watch.run(1).kinds
+        plant.move(plant.port(node, 3), "new")
+    switches = watch.run(1).report.snapshot.fabric.switches
+    assert ("leaf4" in switches, len(switches["new"].uplinks), "leaf_down" in watch.kinds) == (False, 4, False)
+
+
+def test_new_adapters_take_over_their_hosts_name_after_it_boots():
+    plant = Plant()
+    watch = Watch(plant).run(2)
+    new = {Port("gpu1", f"new{gpu}"): plant.free(f"leaf{gpu + 1}") for gpu in range(4)}
+    plant.remove("gpu1")
+    plant.cables |= new
+    plant.anonymise(*new)
+    watch.run(1)
+    plant.descriptions = {port[:2]: f"gpu1 mlx5_{port.hca[-1]}" for port in new}
+    assert [nic.links[0].port for nic in watch.run(6).report.snapshot.fabric.nodes["gpu1"].nics] == ["9"] * 4
+    assert watch.kinds == []
+
+
+def test_leaves_back_to_back_witness_each_other():
+    plant = Plant("top_of_rack", spines=0)
+    plant.cables |= {plant.free("leaf1"): plant.free("leaf2") for _ in range(4)}
+    watch = Watch(plant).run(2)
+    assert "Switches=leaf[1-2]" in slurm_topology.write(watch.report.snapshot.fabric)
+    watch.off.add("leaf2")
+    assert watch.run(5).kinds == ["leaf_down"]
 
 
 @pytest.mark.parametrize(("waits", "fires"), [(0, False), (1e4, False), (5e7, True)])

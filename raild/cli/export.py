@@ -39,14 +39,14 @@ def topology(
     from raild.formats import slurm_topology
 
     fabric = _fabric(files, node_name_map, url)
-    _write(slurm_topology.write(fabric), output, fabric)
+    _write(slurm_topology.write(fabric), output, fabric, only_gpu_nodes=True)
 
 
 def _fabric(files: list[Path] | None, name_map: Path | None, url: str) -> "Fabric":
     return fabric_input.from_files(files, name_map) if files else fabric_input.from_daemon(url, name_map)
 
 
-def _write(text: str, output: Path | None, fabric: "Fabric") -> None:
+def _write(text: str, output: Path | None, fabric: "Fabric", *, only_gpu_nodes: bool = False) -> None:
     if output is None:
         sys.stdout.write(text)
     else:
@@ -56,6 +56,7 @@ def _write(text: str, output: Path | None, fabric: "Fabric") -> None:
             raise RaildError(f"cannot write {output}: {error.strerror}") from None
     unnamed = sum(bool(node.unidentified) for node in fabric.nodes.values())
     unplaced = sum(node.unit is None for node in fabric.gpu_nodes)
-    for number, what in ((unnamed, "unidentified adapter"), (unplaced, "leafless node")):
+    service = len(fabric.nodes) - len(fabric.gpu_nodes) - unnamed if only_gpu_nodes else 0
+    for number, what in ((unnamed, "unidentified adapter"), (unplaced, "leafless node"), (service, "service host")):
         if number:
             print(f"raild: left out {count(number, what)}; see `raild audit`", file=sys.stderr)

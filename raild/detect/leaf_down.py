@@ -13,7 +13,7 @@ from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
 from raild.detect.witnesses import Witnesses
 from raild.formats.wording import count, hosts
-from raild.model.fabric import Link, Switch
+from raild.model.fabric import Fabric, Link, Switch
 from raild.model.finding import Finding, Severity, Where, finding_id
 
 # A link that is up may have been moved, or be wrong in the cabling table. This many that fell outvote it.
@@ -29,10 +29,12 @@ def leaf_id(leaf: Switch) -> str:
 class _Case:
     """The evidence on one leaf."""
 
-    def __init__(self, witnesses: Witnesses, leaf: Switch) -> None:
+    def __init__(self, fabric: Fabric, witnesses: Witnesses, leaf: Switch) -> None:
         self.witnesses, self.leaf = witnesses, leaf
         self.nics = witnesses.side([(link.upper, link.lower) for link in leaf.downlinks])
-        self.spines = witnesses.side([(link.lower, link.upper) for link in leaf.uplinks])
+        # With no spines, the leaves that it is cabled to are the witnesses.
+        self.trunks = [(link.lower, link.upper) for link in leaf.uplinks] or fabric.sideways.get(leaf.name, [])
+        self.spines = witnesses.side(self.trunks)
         self.answering, self.silent = witnesses.answering(leaf.name), witnesses.silent(leaf.name)
         self.denied = self.nics.denied or self.spines.denied
 
@@ -87,7 +89,7 @@ class _Case:
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     witnesses = Witnesses(snapshot)
-    cases = [_Case(witnesses, leaf) for leaf in snapshot.fabric.leaves]
+    cases = [_Case(snapshot.fabric, witnesses, leaf) for leaf in snapshot.fabric.leaves]
     lost = {case.leaf.name for case in cases if case.dead or case.dark}
     for case in cases:
         leaf, id = case.leaf, leaf_id(case.leaf)
@@ -124,7 +126,7 @@ def _redundant(snapshot: Snapshot, case: _Case, lost: set[str]) -> bool:
 
 def _evidence(case: _Case) -> Iterator[str]:
     leaf = case.leaf
-    for side, links, what in ((case.nics, leaf.downlinks, "NIC link"), (case.spines, leaf.uplinks, "uplink")):
+    for side, links, what in ((case.nics, leaf.downlinks, "NIC link"), (case.spines, case.trunks, "uplink")):
         if side.down:
             seen_from = hosts(end.device for end in side.down)
             yield f"{len(side.down)} of {count(len(links), what)} down, as seen from {seen_from}"

@@ -165,6 +165,7 @@ def _links(snapshot: Snapshot, target: Target) -> tuple[Where, int, int]:
     if switch := snapshot.fabric.switches.get(target.name):
         where = Where(switch=switch.name, rail=switch.rail, unit=switch.unit)
         ends = [link.lower for link in switch.downlinks] + [link.upper for link in switch.uplinks]
+        ends += [far for _, far in snapshot.fabric.sideways.get(switch.name, ())]
     else:
         node = snapshot.fabric.nodes[target.name]
         where = Where(node=node.name, unit=node.unit)

@@ -1,6 +1,7 @@
 """What the two ends of a switch's links say of them, and how much their word is worth."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from raild.counters.history import LinkState
@@ -87,7 +88,7 @@ class Witnesses:
             if self.says_up(end) and (state := self._last(end))
         )
 
-    def side(self, links: list[tuple[Endpoint | None, Endpoint | None]]) -> Side:
+    def side(self, links: Sequence[tuple[Endpoint | None, Endpoint | None]]) -> Side:
         """From pairs of the switch's own end and the far end."""
         watched = {far: own for own, far in links if far and self.targets[far.device]}
         up = [far for far in watched if self.says_up(far)]

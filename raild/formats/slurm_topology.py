@@ -51,8 +51,10 @@ def write(fabric: Fabric) -> str:
 
 def _spine_groups(fabric: Fabric, units: list[str]) -> list[list[str]]:
     groups = {unit: [unit] for unit in units}
-    for spine in (switch for switch in fabric.switches.values() if switch.tier is Tier.SPINE):
-        below = {fabric.switches[link.lower.device].unit for link in spine.downlinks}
+    joins = [{link.lower.device for link in s.downlinks} for s in fabric.switches.values() if s.tier is Tier.SPINE]
+    joins += [{name, *(far.device for _, far in ends)} for name, ends in fabric.sideways.items()]
+    for leaves in joins:
+        below = {fabric.switches[leaf].unit for leaf in leaves}
         merged = sorted({member for unit in groups if unit in below for member in groups[unit]}, key=natural)
         groups.update(dict.fromkeys(merged, merged))
     return [group for unit, group in groups.items() if unit == group[0]]

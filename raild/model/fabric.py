@@ -151,6 +151,16 @@ class Fabric:
                 rails.setdefault(Rail(n.rail, self.nodes[n.node].unit, n.plane), []).append(n)
         return {key: tuple(nics) for key, nics in rails.items()}
 
+    @cached_property
+    def sideways(self) -> Mapping[str, list[tuple[Endpoint, Endpoint]]]:
+        """By switch, its own and the far end of each cable to another switch that is not an uplink or a downlink."""
+        ends: dict[str, list[tuple[Endpoint, Endpoint]]] = {}
+        for link in self.other_links:
+            if link.upper and link.lower.device in self.switches and link.switch in self.switches:
+                ends.setdefault(link.lower.device, []).append((link.lower, link.upper))
+                ends.setdefault(link.upper.device, []).append((link.upper, link.lower))
+        return ends
+
     def nic_of(self, link: Link) -> Nic:
         """The NIC at the lower end of a leaf's downlink."""
         return self.nics[link.lower.device, link.lower.name]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from raild.model.fabric import Basis
 from raild.model.inventory import Hca
+from raild.model.names import natural
 from raild.model.votes import majority
 from raild.topology.affinity import Affinity, Card, fastest, pair_off
 from raild.topology.hosts import Host
@@ -33,12 +34,12 @@ def spellings(hca: Hca) -> list[str]:
     return [hca.name, *(port.name for port in hca.ports if not port.name.isdigit())]
 
 
-def guess(subjects: list[Subject], planes: Mapping[str, str]) -> dict[str, Guess]:
-    """By node, for those of which nothing is known. `planes` is by switch."""
+def guess(subjects: list[Subject], planes: Mapping[str, str], crowds: Counter[str]) -> dict[str, Guess]:
+    """By node, for those of which nothing is known. By switch, `planes` has its plane and `crowds` its hosts."""
     known = [subject for subject in subjects if subject.known]
     rest = [subject for subject in subjects if not subject.known]
     plane_of = _planes_by_hca(rest, planes)
-    own = {s.host.inventory.name: _pattern(s, _in_order(s, plane_of)) for s in rest}
+    own = {s.host.inventory.name: _pattern(s, _in_order(s, plane_of, crowds)) for s in rest}
     sure = [pattern for pattern, _ in Counter(_pattern(s, s.known) for s in known).most_common()]
     counts, leading = Counter(own.values()), _leading(rest, own)
     followed = {}
@@ -46,6 +47,7 @@ def guess(subjects: list[Subject], planes: Mapping[str, str]) -> dict[str, Guess
         # Counting a node's NICs goes wrong if one is missing, so it follows a peer that has all its names.
         peers = sorted((p for p, n in counts.most_common() if n >= count or p in leading), key=len, reverse=True)
         names = {name for name, _ in pattern}
+        peers[:0] = _completed(pattern, leading)
         followed[pattern] = next((p for p in sure + peers if names and names <= dict(p).keys()), pattern)
     kinds: defaultdict[_Pattern, list[Subject]] = defaultdict(list)
     for subject in rest:
@@ -64,7 +66,36 @@ def guess(subjects: list[Subject], planes: Mapping[str, str]) -> dict[str, Guess
             affinity = {name: Affinity(gpus[name], Basis.ASSUMED) for name in hcas}
             guesses[subject.host.inventory.name] = Guess(affinity, _gpu_count(gpus))
             _vote(votes, subject, gpus)
+    for subject in rest:
+        name = subject.host.inventory.name
+        guesses[name] = _renumbered(subject, guesses[name], votes)
     return guesses
+
+
+def _is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
+def _completed(pattern: _Pattern, leading: set[_Pattern]) -> list[_Pattern]:
+    """Where every unit lacks another leaf, their names together are those of a whole node."""
+    own = dict(pattern).keys()
+    names = sorted(
+        {name for other in leading if len(own & dict(other).keys()) > len(own) / 2 for name, _ in other}, key=natural
+    )
+    whole = _is_power_of_two(len(names)) and len(pattern) == _gpu_count(dict(pattern)) < len(names) < 1.5 * len(pattern)
+    return [frozenset((name, (gpu,)) for gpu, name in enumerate(names))] if whole else []
+
+
+def _renumbered(subject: Subject, guessed: Guess, votes: Mapping[str, Counter[Gpus]]) -> Guess:
+    """When a NIC falls off the bus, those after it take lower names at the next boot, but keep their order."""
+    if not 1 < len(guessed.affinity) < guessed.gpu_count:
+        return guessed
+    reach = dict(_reach(subject))
+    names = sorted(guessed.affinity, key=lambda name: guessed.affinity[name].gpus)
+    served = [majority(votes.get(reach.get(name, ""), Counter())) or () for name in names]
+    if not all(served) or served != sorted(set(served)):
+        return guessed
+    return guessed._replace(affinity={n: Affinity(g, Basis.ASSUMED) for n, g in zip(names, served, strict=True)})
 
 
 def _gpu_count(gpus: Mapping[str, Gpus]) -> int:
@@ -83,19 +114,31 @@ def _planes_by_hca(subjects: list[Subject], planes: Mapping[str, str]) -> dict[s
     return {hca: majority(tally) or "" for hca, tally in votes.items()}
 
 
-def _in_order(subject: Subject, plane_of: Mapping[str, str]) -> dict[str, Affinity]:
+def _in_order(subject: Subject, plane_of: Mapping[str, str], crowds: Counter[str]) -> dict[str, Affinity]:
     """Each plane has a NIC for every GPU."""
     count = len(subject.host.inventory.gpus or ())
     fast = fastest(subject.candidates, count)
     if not count and all(card[0].link_layer == "InfiniBand" for card in subject.candidates):
         # GPUs come in powers of two, so beside seven fast adapters a slow one is degraded, not for storage.
         fast = fastest(subject.candidates, 1 << (len(fast) - 1).bit_length())
+    if not count and len(fast) > 4 and not _is_power_of_two(len(fast)):
+        fast = _without_storage(subject, fast, crowds)
     chosen: defaultdict[str, list[Card]] = defaultdict(list)
     for card in subject.candidates:
         if card in fast or card[0].name in subject.declared:
             chosen[plane_of.get(card[0].name, "") if len(card) == 1 else ""].append(card)
     pairs = (pair_off(cards, list(range(count or len(cards))), Basis.ASSUMED) for cards in chosen.values())
     return {name: affinity for found in pairs for name, affinity in found.items()}
+
+
+def _without_storage(subject: Subject, cards: list[Card], crowds: Counter[str]) -> list[Card]:
+    """The NICs beyond a power of two are for storage if theirs are the switches that have the most hosts."""
+    reach = dict(_reach(subject))
+    crowd = {card: crowds[reach.get(card[0].name, "")] for card in cards}
+    ranked = sorted(cards, key=crowd.__getitem__)
+    keep = 1 << len(cards).bit_length() - 1
+    clear = len(cards) - keep <= keep // 2 and crowd[ranked[keep - 1]] < crowd[ranked[keep]]
+    return ranked[:keep] if clear else cards
 
 
 def _pattern(subject: Subject, affinity: Mapping[str, Affinity]) -> _Pattern:

@@ -1,7 +1,7 @@
 """Each node's hcas and where their wires go. The cabling table supplies what discovery has not."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
 from raild.model.fabric import Basis, Link
@@ -9,12 +9,10 @@ from raild.model.inventory import CablingRow, Declarations, Hca, NicPort, NodeIn
 from raild.model.names import natural
 from raild.model.observation import Endpoint, nic_port
 from raild.model.signals import Scope
+from raild.topology import service_hosts
 from raild.topology.identity import Directory
 from raild.topology.memory import Cable, Memory
 from raild.topology.subnets import Surveyed
-
-# A host with this many adapters at full speed is a GPU node, however many the others have.
-_SURELY_GPU_NODE = 4
 
 
 @dataclass
@@ -42,10 +40,14 @@ def gather(
     for row in declared.cabling:
         rows[directory.name(row.node)].append(row)
     taken = {end for cable in cables for end in cable}
-    announced = {name: links for name, links in observed.items() if name not in surveyed.hcas}
-    service = _service_hosts(surveyed) - directory.nodes
+    announced = {name: links.values() for name, links in observed.items() if name not in surveyed.hcas}
+    service = (
+        service_hosts.find({n: observed[n].values() for n in surveyed.hcas}, surveyed.unidentified) - directory.nodes
+    )
     hosts = []
-    for name in sorted({*(directory.nodes or _likely_gpu_nodes(announced)), *surveyed.hcas}, key=natural):
+    for name in sorted(
+        {*(directory.nodes or announced.keys() - service_hosts.find(announced)), *surveyed.hcas}, key=natural
+    ):
         inventory = memory.inventories.get(name)
         if name in surveyed.hcas and not (isinstance(inventory, NodeInventory) and inventory.hcas):
             inventory = NodeInventory(name, surveyed.hcas[name])
@@ -73,28 +75,6 @@ def gather(
                 host.links[wire] = replace(link, missing=missing)
         hosts.append(host)
     return hosts
-
-
-def _usual(counts: Iterable[int]) -> int:
-    """The number of NICs of a GPU node. Hosts with one may be many, so those with more weigh far more."""
-    return max(Counter(counts).items(), key=lambda item: item[0] ** 2 * item[1], default=(0, 0))[0]
-
-
-def _likely_gpu_nodes(observed: dict[str, dict[Endpoint, Link]]) -> list[str]:
-    """With only switches to go by, a host with far fewer cables than most is taken for a service host."""
-    usual = _usual(map(len, observed.values()))
-    return [name for name, links in observed.items() if 2 * len(links) > usual or len(links) >= _SURELY_GPU_NODE]
-
-
-def _service_hosts(surveyed: Surveyed) -> set[str]:
-    """Those with at most half the usual adapters, or with fewer and slower ones."""
-    speeds = {name: max(p.speed_bps or 0 for hca in hcas for p in hca.ports) for name, hcas in surveyed.hcas.items()}
-    named = {name: len(hcas) for name, hcas in surveyed.hcas.items() if name not in surveyed.unidentified}
-    usual = _usual(named.values())
-    votes = Counter(speeds[name] for name in speeds if named.get(name) == usual or not named)
-    usual_speed = votes.most_common(1)[0][0] if votes else 0
-    few = {name for name, count in named.items() if 2 * count <= usual and count < _SURELY_GPU_NODE}
-    return few | {name for name, speed in speeds.items() if 0 < speed < usual_speed and named.get(name, -1) < usual}
 
 
 def _with_port(row: CablingRow, rows: list[CablingRow], seen: list[Endpoint], directory: Directory) -> CablingRow:

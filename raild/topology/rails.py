@@ -29,7 +29,8 @@ def assign(hosts: list[Host], roles: Mapping[str, Mapping[str, Role]], planes: M
         known = _known(host, candidates)
         if known or not ((gpus_seen and host.inventory.gpus == ()) or (gpus_tabled and host.basis is Basis.DECLARED)):
             subjects.append(Subject(host, candidates, frozenset(own), known))
-    found = {s.host.inventory.name: Guess(s.known, 0) for s in subjects} | guess(subjects, planes)
+    crowds = Counter(switch for host in hosts for switch in {link.switch for link in host.links.values()} if switch)
+    found = {s.host.inventory.name: Guess(s.known, 0) for s in subjects} | guess(subjects, planes, crowds)
     return [_node(h, found.get(h.inventory.name, Guess({}, 0)), declared[h.inventory.name], planes) for h in hosts]
 
 

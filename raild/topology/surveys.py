@@ -11,12 +11,12 @@ def remember(before: Survey | None, now: Survey) -> Survey:
     if before is None:
         return now
     members = {guid: _keep_identity(before.members.get(guid), member) for guid, member in now.members.items()}
-    successors = _successors(before, now)
+    successors = _heirs(before, now) | _successors(before, now)
     known = {wire[:2] for wire in before.wires}
     taken = {end for wire in now.wires for end in wire[:2]}
     # A new cable between two switches stands for one that has gone from between them.
     moved = Counter((w.one.guid, w.other.guid) for w in now.wires if w[:2] not in known)
-    described = {member.description for guid, member in members.items() if guid not in before.members}
+    described = {member.description for member in members.values()}
     wires = list(now.wires)
     for wire in before.wires:
         if wire.one in taken or wire.other in taken:
@@ -24,6 +24,8 @@ def remember(before: Survey | None, now: Survey) -> Survey:
         one, other = sorted(End(successors.get(end.guid, end.guid), end.port) for end in wire[:2])
         gone = [before.members[end.guid] for end in (one, other) if end.guid not in members]
         replaced = any(not m.is_switch and m.description in described and not anonymity(m.description) for m in gone)
+        # A successor that was cabled to the spines beforehand has uplinks of its own.
+        replaced |= any(successors.get(end.guid) in before.members for end in wire[:2]) and _is_trunk(before, wire)
         if moved[wire.one.guid, wire.other.guid] > 0:
             moved[wire.one.guid, wire.other.guid] -= 1
         elif not replaced and one not in taken and other not in taken:
@@ -39,6 +41,28 @@ def _keep_identity(before: Member | None, now: Member) -> Member:
         return now
     description = before.description if anonymity(now.description) else now.description
     return replace(now, description=description, node_guid=now.node_guid or before.node_guid)
+
+
+def _is_trunk(survey: Survey, wire: Wire) -> bool:
+    return survey.members[wire.one.guid].is_switch and survey.members[wire.other.guid].is_switch
+
+
+def _homes(survey: Survey) -> dict[End, str]:
+    """The switch of each adapter port."""
+    ends = (pair for wire in survey.wires for pair in (wire[:2], wire[1::-1]))
+    return {near: far.guid for near, far in ends if not survey.members[near.guid].is_switch}
+
+
+def _heirs(before: Survey, now: Survey) -> dict[str, str]:
+    """From a switch that is gone to the one that its adapters have moved to, once few are left."""
+    gone = before.switches - now.switches
+    if not gone:
+        return {}
+    was, are = _homes(before), _homes(now)
+    left = Counter(switch for end, switch in was.items() if switch in gone and end not in are)
+    sizes = Counter(are.values())
+    moves = Counter((old, are[end]) for end, old in was.items() if old in gone and end in are)
+    return {old: new for (old, new), _ in reversed(moves.most_common()) if 3 * left[old] <= sizes[new]}
 
 
 def _successors(before: Survey, now: Survey) -> dict[str, str]:

@@ -12,7 +12,7 @@ from raild.model.votes import majority
 from raild.topology.memory import Cable
 
 _LEVELS = {Tier.LEAF: 0, Tier.SPINE: 1, Tier.CORE: 2}
-# This few hosts on a switch may be strays, or the subnet's managers.
+# This few NICs on a switch may be strays.
 _FEW = 2
 
 
@@ -42,10 +42,10 @@ class _Graph:
     def around(self, names: set[str]) -> set[str]:
         return {other for name in names for other in self.adjacent[name]} - names
 
-    def cabled_like(self, name: str, leaves: set[str]) -> bool:
+    def cabled_like(self, name: str, others: set[str]) -> bool:
         """Whether it has nearly the same cables to other switches as one of these."""
         own = self.adjacent[name]
-        peers = (self.adjacent[leaf] for leaf in self.around(set(sorted(own)[:2])) & leaves)
+        peers = (self.adjacent[other] for other in self.around(set(sorted(own)[:2])) & others)
         return any((own & theirs).total() >= 0.7 * (own | theirs).total() for theirs in peers)
 
     def leaves(self) -> set[str]:
@@ -63,11 +63,18 @@ class _Graph:
         # Nor does one on a core or a storage switch. A switch of which nothing else is known may be a leaf, though.
         return sure | {n for n in hosting - sure if self.cabled_like(n, sure) or (n in named and not self.adjacent[n])}
 
-    def cores(self, beyond: set[str]) -> set[str]:
-        """Of the switches beyond the spines, those that are not for storage and service hosts."""
-        widths = [len(self.adjacent[name]) for name in beyond if not self.hosts[name]]
-        least = median(widths) / 2 if widths else float("inf")
-        return {n for n in beyond if not self.hosts[n] or (self.hosts[n] <= _FEW and len(self.adjacent[n]) > least)}
+    def cores(self, beyond: set[str], leaves: set[str], spines: set[str]) -> set[str]:
+        """Of the switches beyond the spines, those that are neither service switches nor leaves being built."""
+        hostless = {name for name in beyond if not self.hosts[name]}
+        joining = {name for name in hostless if not self._in_one_pod(self.adjacent[name].keys() & spines, leaves)}
+        cores = joining or (hostless if spines <= self.around(hostless) else set())
+        # One with hosts, such as the subnet's managers, is a core if it is as widely cabled as the others.
+        width = median(self.adjacent[name].total() for name in cores) if cores else float("inf")
+        hosting = (name for name in beyond - hostless if self.hosts[name] < width <= 1.25 * self.adjacent[name].total())
+        return cores | {name for name in hosting if self.hosts[name] <= _FEW or self.hosts[name] <= width / 4}
+
+    def _in_one_pod(self, spines: set[str], leaves: set[str]) -> bool:
+        return any(spines <= self.adjacent[leaf].keys() for leaf in self.around({min(spines)}) & leaves)
 
 
 def arrange(known: Iterable[str], nodes: list[Node], cables: Mapping[Cable, int | None]) -> dict[str, Switch]:
@@ -77,7 +84,7 @@ def arrange(known: Iterable[str], nodes: list[Node], cables: Mapping[Cable, int 
     spines = graph.around(leaves) - graph.side
     # Beyond the spines there are also leaves that are still empty, or whose NICs are out of sight.
     spare = {name for name in graph.around(spines) - leaves if graph.cabled_like(name, leaves)}
-    cores = graph.cores(graph.around(spines) - leaves - spare - graph.side)
+    cores = graph.cores(graph.around(spines) - leaves - spare - graph.side, leaves, spines)
     tiers = dict.fromkeys([*known, *graph.side, *graph.sizes, *spare], Tier.OTHER)
     for names, tier in ((leaves, Tier.LEAF), (spines, Tier.SPINE), (cores, Tier.CORE)):
         tiers.update(dict.fromkeys(names, tier))

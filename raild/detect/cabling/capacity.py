@@ -4,10 +4,9 @@ A taper that the leaves have in common is a design. A leaf that lacks an uplink 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from raild.detect.cabling.degraded import usual_speed
 from raild.detect.cabling.wiring import Flaw, Wiring, flaw
 from raild.formats.wording import count
 from raild.model.fabric import Link, Switch, Tier
@@ -40,22 +39,21 @@ class Capacity(NamedTuple):
 
 
 def measure(wiring: Wiring, elsewhere: Container[Link]) -> tuple[Capacity, ...]:
-    def total(links: Sequence[Link]) -> int:
-        """At the usual speed: a degraded link is a finding of its own."""
-        return len(links) * usual_speed(wiring, links)
-
+    """At the usual speeds: a degraded link is a finding of its own."""
     expected = _expected(wiring, [leaf for leaf in wiring.fabric.leaves if leaf.ports is not None])
     capacities = []
     for leaf in wiring.fabric.leaves:
         links = [link for link in leaf.downlinks if link not in elsewhere and not link.missing]
-        up = total(leaf.uplinks) if leaf.name in expected else 0
-        capacities.append(Capacity(leaf, len(links), expected.get(leaf.name), total(links), up))
+        up = len(leaf.uplinks) * wiring.uplink_speeds[leaf.name] if leaf.name in expected else 0
+        capacities.append(
+            Capacity(leaf, len(links), expected.get(leaf.name), len(links) * wiring.usual_speed(links), up)
+        )
     return tuple(capacities)
 
 
 def _expected(wiring: Wiring, switches: list[Switch]) -> dict[str, int]:
     """How many uplinks each should have: as most of those whose uplinks have its speed, unless its unit differs."""
-    speeds = {switch.name: usual_speed(wiring, switch.uplinks) for switch in switches}
+    speeds = {switch.name: wiring.uplink_speeds[switch.name] for switch in switches}
     common = usual(filter(None, speeds.values()))
     classes: defaultdict[int, list[Switch]] = defaultdict(list)
     for switch in switches:
@@ -86,7 +84,9 @@ def find(wiring: Wiring, capacities: tuple[Capacity, ...]) -> Iterator[Flaw]:
         and switch.ports is not None
         and len({link.lower.device for link in switch.downlinks}) > 1
     ]
-    expected = _expected(wiring, spines) | {c.leaf.name: c.uplinks_expected or 0 for c in capacities}
+    # Above a single pod, what looks like a core may be a leaf that is being built.
+    one_pod = any({s.name for s in spines} <= {link.switch for link in leaf.uplinks} for leaf in wiring.fabric.leaves)
+    expected = _expected(wiring, [] if one_pod else spines) | {c.leaf.name: c.uplinks_expected or 0 for c in capacities}
     for name, number in expected.items():
         if len(switches[name].uplinks) < number:
             yield _short(wiring, switches[name], number)
@@ -94,9 +94,19 @@ def find(wiring: Wiring, capacities: tuple[Capacity, ...]) -> Iterator[Flaw]:
     # Under a taper, units that are not full have lower ratios than the design.
     tapered = bool(ratios) and ratios[(len(ratios) - 1) // 2] > TOLERANCE
     design = ratios[(len(ratios) - 1) * 3 // 4] if tapered else 1.0
+    design = max([design, *_round_tapers(capacities)])
     for capacity in capacities:
-        if capacity.whole and (capacity.ratio or 0) > design * TOLERANCE:
+        if capacity.whole and capacity.leaf.unit and (capacity.ratio or 0) > design * TOLERANCE:
             yield _oversubscribed(capacity, design)
+
+
+def _round_tapers(capacities: tuple[Capacity, ...]) -> Iterator[float]:
+    """A full unit at 1.5:1, 2:1 and so on under the usual uplinks shows the design, however empty the others are."""
+    usual_up = usual(capacity.up_bps for capacity in capacities)
+    units: defaultdict[str | None, Counter[float | None]] = defaultdict(Counter)
+    for capacity in capacities:
+        units[capacity.leaf.unit][capacity.ratio if capacity.up_bps == usual_up else None] += 1
+    return (r for tally in units.values() if tally.total() > 2 and (r := majority(tally)) and (2 * r).is_integer())
 
 
 def unjudged(capacities: tuple[Capacity, ...]) -> Iterator[str]:

@@ -3,13 +3,12 @@
 A collective runs at the pace of its slowest link. Service hosts are not judged: theirs are often slower by design.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from raild.detect.cabling.wiring import Flaw, Wire, Wiring, flaw
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Link, Switch
 from raild.model.finding import Where, finding_id
-from raild.model.votes import usual
 
 # From this many slow links up, if they are most of a leaf's, the leaf is the cause.
 MANY = 4
@@ -20,14 +19,10 @@ def _gigabits(bits_per_second: int | None) -> str:
     return f"{(bits_per_second or 0) / 1e9:g} Gb/s"
 
 
-def usual_speed(wiring: Wiring, links: Sequence[Link]) -> int:
-    return usual(filter(None, map(wiring.speed, links)))
-
-
 def find(wiring: Wiring) -> Iterator[Flaw]:
     slow: dict[Wire, int] = {}
     for nodes in wiring.units.values():
-        norm = usual_speed(wiring, [wire.link for node in nodes for wire in wiring.wires[node.name]])
+        norm = wiring.usual_speed([wire.link for node in nodes for wire in wiring.wires[node.name]])
         for wires in filter(None, (wiring.wires[node.name] for node in nodes)):
             speeds = {wire: speed for wire in wires if (speed := wiring.speed(wire.link))}
             best = max(speeds.values(), default=norm)
@@ -44,8 +39,12 @@ def find(wiring: Wiring) -> Iterator[Flaw]:
             evidence = [f"it runs at {_gigabits(wiring.speed(wire.link))}, they at {_gigabits(slow[wire])}"]
             yield flaw("link_degraded", wire.subject, summary, wire.where, evidence, _ACTION, [wire.nic])
     for switch in wiring.fabric.switches.values():
-        norm = usual_speed(wiring, switch.uplinks)
-        for link in (link for link in switch.uplinks if (wiring.speed(link) or norm) < norm):
+        norm = wiring.uplink_speeds[switch.name]
+        links = [link for link in switch.uplinks if (wiring.speed(link) or norm) < norm]
+        if len(links) >= MANY and 2 * len(links) > len(switch.uplinks):
+            yield _most_uplinks(wiring, switch, links, norm)
+            continue
+        for link in links:
             summary = (
                 f"the uplink from {switch.name}:{link.lower.name} to {link.switch}:{link.port} is slower than its peers"
             )
@@ -60,7 +59,8 @@ def unjudged(wiring: Wiring) -> Iterator[str]:
             yield from (finding_id("link_degraded", *subject) for subject in (wire.subject, [leaf], [wire.nic.node]))
     for switch in wiring.fabric.switches.values():
         unknown = (link for link in switch.uplinks if not wiring.speed(link))
-        yield from (finding_id("link_degraded", switch.name, link.lower.name) for link in unknown)
+        ports = (port for link in unknown for port in (link.lower.name, "uplinks"))
+        yield from (finding_id("link_degraded", switch.name, port) for port in ports)
 
 
 def _whole_node(wires: list[Wire], speed: int, norm: int) -> Flaw:
@@ -77,8 +77,20 @@ def _whole_node(wires: list[Wire], speed: int, norm: int) -> Flaw:
     )
 
 
+def _most_uplinks(wiring: Wiring, switch: Switch, links: list[Link], norm: int) -> Flaw:
+    ports = hosts(link.lower.name for link in links)
+    return flaw(
+        "link_degraded",
+        (switch.name, "uplinks"),
+        f"most uplinks of {switch.name} are slower than those of its peers",
+        Where(switch=switch.name, rail=switch.rail, unit=switch.unit),
+        [f"{_gigabits(wiring.usual_speed(links))} in place of {_gigabits(norm)}, on ports {ports}"],
+        f"Check the speed, width and split settings of the ports of {switch.name}, and the kind of their cables.",
+    )
+
+
 def _whole_leaf(wiring: Wiring, leaf: Switch, wires: list[Wire], norm: int) -> Flaw:
-    speed = usual_speed(wiring, [wire.link for wire in wires])
+    speed = wiring.usual_speed([wire.link for wire in wires])
     return flaw(
         "link_degraded",
         [leaf.name],

@@ -135,7 +135,7 @@ def _single(wiring: Wiring, stray: Stray) -> Flaw:
         kind, place = "wrong_rail", "the leaf of its NIC's other port"
     elif switch.tier is not Tier.LEAF:
         kind, place = "wrong_rail" if wiring.has_rails else "wrong_unit", "which is not a leaf"
-    elif not wiring.has_rails or wire.switch in wiring.homes(switch.unit, wire.rail):
+    elif (not wiring.has_rails and switch.unit != wire.unit) or wire.switch in wiring.homes(switch.unit, wire.rail):
         kind, place = "wrong_unit", "a leaf of another unit"
     else:
         kind, place = "wrong_rail", f"which is not its unit's leaf for rail {wire.rail}"

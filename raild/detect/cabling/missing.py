@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from raild.detect.cabling.wiring import Flaw, Wiring, flaw
 from raild.formats.wording import count, hosts
-from raild.model.fabric import Basis, Node
+from raild.model.fabric import Basis, Layout, Node
 from raild.model.finding import Where, finding_id
 from raild.model.votes import majority
 
@@ -34,10 +34,22 @@ def find(wiring: Wiring) -> Iterator[Flaw]:
             # A rail that has its leaf is expected of every node, however few are on it.
             present |= Counter({w.rail for n in nodes for w in wiring.wires[n.name] if wiring.homes(unit, w.rail)})
             fitted = _most_have([Counter({nic.rail for nic in n.nics if nic.rail is not None}) for n in nodes])
-            yield from _leaves(wiring, unit, nodes, present, (_most_have(others) | fitted) - present, alone=not others)
+            # Seven rails numbered up to 7 have a gap; four that are numbered 0, 2, 4 and 6 do not.
+            numbered = Counter(range(max(present, default=0) + 1)) if len(present).bit_count() > 1 else Counter()
+            yield from _leaves(wiring, unit, nodes, present, (_most_have(others) | fitted | numbered) - present)
+        elif wiring.fabric.layout is Layout.DUAL_LEAF and unit and _lacks_partner(wiring, unit, present, others):
+            evidence = [
+                f"{hosts(n.name for n in nodes)} each have {present.total()} of {2 * present.total()} NIC links"
+            ]
+            yield _leaf_flaw(unit, None, nodes, f"unit {unit} lacks one leaf of its pair", evidence)
         else:
             present |= everywhere
         yield from _nics(wiring, nodes, have, present)
+
+
+def _lacks_partner(wiring: Wiring, unit: str, present: _Rails, others: list[_Rails]) -> bool:
+    leaves = {wire.switch for node in wiring.units[unit] for wire in wiring.wires[node.name]}
+    return len(leaves) == 1 and 2 * present.total() == _most_have(others).total()
 
 
 def _rails(node: Node) -> _Rails:
@@ -50,19 +62,18 @@ def _most_have(peers: list[_Rails]) -> _Rails:
     return +Counter({rail: sorted(peer[rail] for peer in peers)[len(peers) // 2] for rail in rails})
 
 
-def _leaves(
-    wiring: Wiring, unit: str, nodes: list[Node], present: _Rails, absent: _Rails, *, alone: bool
-) -> Iterator[Flaw]:
+def _leaves(wiring: Wiring, unit: str, nodes: list[Node], present: _Rails, absent: _Rails) -> Iterator[Flaw]:
     assumed = all(nic.rail_basis is Basis.ASSUMED for node in nodes for nic in node.nics if nic.rail is not None)
     nameless = [leaf.name for leaf in wiring.fabric.leaves if leaf.unit is None]
     has, should = present.total(), present.total() + absent.total()
     evidence = [f"{hosts(node.name for node in nodes)} each have {has} of {count(should, 'NIC link')}"]
     if absent and 2 * has <= should:
-        if assumed:
+        # GPUs that are declared or observed, and numbered from 0, are all that these nodes have.
+        if assumed or min(absent) < max(present, default=0) or any(node.gpu_count > has for node in nodes):
             summary = (
                 f"undecided: unit {unit} has nodes with fewer NICs than the others, or lacks {should - has} leaves"
             )
-            yield _leaf_flaw(unit, None, nodes, summary, evidence, harmless=True)
+            yield _leaf_flaw(unit, None, nodes, summary, evidence)
     elif absent:
         evidence += ["the rail's number is assumed from the order of the NICs' names"] * assumed
         if unsure := bool(len(nameless) % should):
@@ -70,7 +81,7 @@ def _leaves(
         for rail in sorted(absent):
             summary = f"{'undecided: ' * unsure}unit {unit} lacks a leaf for rail {rail}"
             yield _leaf_flaw(unit, rail, nodes, summary, evidence, harmless=unsure)
-    elif alone and assumed and not nameless and has in (3, 7, 15):
+    elif assumed and not nameless and has in (3, 7, 15):
         summary = f"unit {unit} has {has} rails, so it probably lacks the leaf of one more"
         evidence = [f"nodes are built with {has + 1} NICs, not {has}; no other unit shows which rail is absent"]
         yield _leaf_flaw(unit, None, nodes, summary, evidence)

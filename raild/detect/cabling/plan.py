@@ -1,6 +1,6 @@
 """plan_mismatch: the fabric against an intended cabling. A plan may cover only part of the fabric."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,6 +27,9 @@ class _Found:
         self.fabric = fabric
         self._names = HostNames((name, name) for name in (*fabric.nodes, *fabric.switches))
         self.at: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
+        # Then a node that has hcas like the others', and is not there, is absent and not merely out of sight.
+        self._whole = all(switch.guid for switch in fabric.switches.values())
+        self._hcas = {nic.hca.lower() for nic in fabric.compute_nics}
         self.cables: list[_Pair] = []
         nic_links = (link for nic in fabric.nics.values() for link in nic.links)
         uplinks = (link for switch in fabric.switches.values() for link in switch.uplinks)
@@ -56,6 +59,8 @@ class _Found:
         switch, node = self.fabric.switches.get(near.device), self.fabric.nodes.get(near.device)
         if node:
             return any(port_key(near.port) == port_key(nic.hca) for nic in node.nics)
+        if not switch and self._whole and self._is_hca(near):
+            return True
         if not switch or switch.ports is None:
             # A table shows no more of a switch than the NICs that it lists.
             return bool(switch and switch.tier is Tier.LEAF and far.device in self.fabric.nodes and self._is_hca(far))
@@ -66,7 +71,7 @@ class _Found:
         return listed and (switch.tier is Tier.LEAF or far.device in self.fabric.switches)
 
     def _is_hca(self, end: PlannedEnd) -> bool:
-        return any(nic.hca.lower() == end.port.lower() for nic in self.fabric.nics.values())
+        return end.port.lower() in self._hcas
 
 
 def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
@@ -89,6 +94,8 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
         there = [c for c in _candidates(found, ends) if frozenset(c) not in matched]
         if there or found.visible(one, other) or found.visible(other, one):
             wrong[cable] = there
+    if not any(end.device in found.devices for ends in wanted.values() for end in ends):
+        return Comparison((), 0)
     flaws = list(_mismatches(found, wanted, wrong))
     accounted = matched | {frozenset(actual) for there in wrong.values() for actual in there}
     flaws += _unplanned(found, list(wanted.values()), accounted)
@@ -136,10 +143,11 @@ def _mismatches(
     absent: defaultdict[str, list[PlannedCable]] = defaultdict(list)
     # Two planned cables that meet the same two actual ones are exchanged.
     groups: defaultdict[object, list[PlannedCable]] = defaultdict(list)
+    mentions = Counter(end.device for cable in wrong for end in wanted[cable])
     for cable, there in wrong.items():
         gone = [end.device for end in wanted[cable] if end.device not in found.devices]
         if gone and not there:
-            absent[gone[0]].append(cable)
+            absent[max(reversed(gone), key=mentions.__getitem__)].append(cable)
         else:
             groups[_exchange(wanted[cable], there) or cable].append(cable)
     for device, cables in absent.items():

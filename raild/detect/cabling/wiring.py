@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
-from raild.model.fabric import Fabric, Layout, Link, Nic, Node
+from raild.model.fabric import Fabric, Layout, Link, Nic, Node, Tier
 from raild.model.finding import Finding, Impact, Severity, Where, finding_id
 from raild.model.names import natural
-from raild.model.votes import majority
+from raild.model.votes import majority, usual
 
 # A link's speed in bits a second, if it is known.
 Speed = Callable[[Link], int | None]
@@ -101,9 +102,26 @@ class Wiring:
         self._homes = self._find_homes()
         self._orders = self._find_orders()
 
+    def usual_speed(self, links: Iterable[Link]) -> int:
+        return usual(filter(None, map(self.speed, links)))
+
+    @cached_property
+    def uplink_speeds(self) -> dict[str, int]:
+        """What each switch's uplinks should run at: as its tier's, if it or its unit shows that they can."""
+        switches = self.fabric.switches.values()
+        own = {switch.name: self.usual_speed(switch.uplinks) for switch in switches}
+        tiers = {tier: usual(own[s.name] for s in switches if s.tier is tier and own[s.name]) for tier in Tier}
+        units = {unit: usual(own[s.name] for s in self.fabric.leaves if s.unit == unit) for unit in self.units if unit}
+        speeds = {}
+        for switch in switches:
+            fastest = max((self.speed(link) or 0 for link in switch.uplinks), default=0)
+            able = max(fastest, self.usual_speed(switch.downlinks), units.get(switch.unit or "", 0))
+            speeds[switch.name] = own[switch.name] and max(own[switch.name], min(able, tiers[switch.tier]))
+        return speeds
+
     def homes(self, unit: str | None, rail: int) -> list[str]:
         """The leaves on which a rail of a unit belongs."""
-        return self._homes.get((unit, rail if self.has_rails else None), [])
+        return self._homes.get((unit, rail)) or self._homes.get((unit, None), [])
 
     def twins(self, wire: Wire) -> list[Wire]:
         """The wires of the same GPUs, itself among them: two on a dual-port NIC."""
@@ -118,12 +136,15 @@ class Wiring:
 
     def _find_homes(self) -> dict[tuple[str | None, int | None], list[str]]:
         sizes: defaultdict[tuple[str | None, int | None], dict[str, int]] = defaultdict(dict)
+        # Where each port of a dual-port NIC counts as a rail, it has a leaf of the pair to itself.
+        one_wire = all(len({wire.rail for wire in wires}) == len(wires) for wires in self.wires.values())
+        by_rail = self.has_rails or (self.fabric.layout is Layout.DUAL_LEAF and one_wire)
         for leaf in self.fabric.leaves:
             nodes = len({wire.nic.node for wire in self.on_switch[leaf.name] if wire.unit == leaf.unit})
             for rail, count in self.votes[leaf.name].items():
                 if not self.has_rails:
                     sizes[leaf.unit, None][leaf.name] = nodes
-                elif 2 * count > nodes:
+                if by_rail and 2 * count > nodes:
                     sizes[leaf.unit, rail][leaf.name] = count
         # A spare leaf does not become a rail's own because a cable or two went into it.
         return {
