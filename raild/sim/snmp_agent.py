@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, cast
 
 Oid = tuple[int, ...]
@@ -33,6 +34,7 @@ def _decode(data: bytes) -> Iterator[tuple[int, bytes]]:
         data = data[start + size :]
 
 
+@lru_cache(maxsize=2**16)
 def _encode_oid(oid: Oid) -> bytes:
     content = bytearray()
     for number in (oid[0] * 40 + oid[1], *oid[2:]):
@@ -48,6 +50,18 @@ def _decode_oid(content: bytes) -> Oid:
         if not octet & 128:
             numbers.append(0)
     return (*divmod(numbers[0], 40), *numbers[1:-1])
+
+
+@lru_cache(maxsize=2**12)
+def _names(bindings: bytes) -> list[tuple[Oid, bytes]]:
+    """Each OID of a request, decoded and encoded. A poller sends the same requests again and again."""
+    names = [next(_decode(binding))[1] for _, binding in _decode(bindings)]
+    return [(_decode_oid(name), _encode(OID, name)) for name in names]
+
+
+@lru_cache(maxsize=2**16)
+def _binding(name: bytes, value: Value) -> bytes:
+    return _encode(SEQUENCE, name + _encode(*value))
 
 
 class Agent(asyncio.DatagramProtocol):
@@ -77,15 +91,16 @@ class Agent(asyncio.DatagramProtocol):
         mib = self._view()
         if mib is None or community != self._community or kind not in (_GET, _GET_NEXT, _GET_BULK):
             return None
-        if mib is not self._mib:
-            self._mib, self._order = mib, sorted(mib)
-        names = [_decode_oid(next(_decode(binding))[1]) for _, binding in _decode(bindings)]
+        names = _names(bindings)
         if kind == _GET:
-            rows = [(name, mib.get(name, _NO_SUCH_INSTANCE)) for name in names]
+            body = b"".join([_binding(name, mib.get(oid, _NO_SUCH_INSTANCE)) for oid, name in names])
         else:
+            if mib is not self._mib and mib.keys() != self._mib.keys():
+                self._order = sorted(mib)
+            self._mib = mib
             steps = range(min(int.from_bytes(repetitions, "big"), 200) if kind == _GET_BULK else 1)
-            rows = [self.following(name, step) for step in steps for name in names]
-        body = b"".join(_encode(SEQUENCE, _encode_oid(name) + _encode(*value)) for name, value in rows)
+            rows = [self.following(oid, step) for step in steps for oid, _ in names]
+            body = b"".join([_binding(_encode_oid(oid), value) for oid, value in rows])
         status, body = (_TOO_BIG, b"") if len(body) > self._max_size else (0, body)
         pdu = _encode(*request_id) + _encode(INTEGER, status) + _encode(INTEGER, 0) + _encode(SEQUENCE, body)
         return _encode(SEQUENCE, _encode(*version) + _encode(STRING, community) + _encode(_RESPONSE, pdu))
