@@ -14,6 +14,7 @@ from raild.sources.snmp.client import Client, Rows
 from raild.sources.snmp.discovery import Discovery, Plan
 from raild.sources.snmp.pysnmp_transport import PysnmpTransport
 from raild.sources.snmp.settings import SnmpSettings
+from raild.sources.snmp.transport import UdpTransport
 
 # sysUpTime counts hundredths of a second in 32 bits, so it wraps every 497 days.
 _UPTIME_RANGE = 2**32
@@ -85,5 +86,6 @@ class SnmpSource(Source):
 
 def snmp_source(name: str, address: str, settings: SnmpSettings, interval: float) -> SnmpSource:
     timeout = settings.timeout or min(max(interval / 2, 1.0), 2.0)
-    client = Client(PysnmpTransport(address, settings, timeout), settings.values_per_request)
+    transport = UdpTransport if settings.version == "2c" else PysnmpTransport
+    client = Client(transport(address, settings, timeout), settings.values_per_request)
     return SnmpSource(name, client, interval)

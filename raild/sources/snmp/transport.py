@@ -1,0 +1,117 @@
+"""Single SNMP requests over UDP, with timeouts and retries."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from collections.abc import Sequence
+
+from raild.model.errors import SourceError
+from raild.sources.settings import split_address
+from raild.sources.snmp import codec
+from raild.sources.snmp.client import AgentError, Oid, TooBig, Value
+from raild.sources.snmp.codec import Reply, Request
+from raild.sources.snmp.security import Community
+from raild.sources.snmp.settings import SnmpSettings
+
+_MAX_DATAGRAM = 65_535
+_MAX_REQUEST_ID = 2**31 - 1
+_TOO_BIG = 1
+# The error statuses that a read can meet.
+_STATUSES = {_TOO_BIG: "tooBig", 2: "noSuchName", 5: "genErr", 6: "noAccess", 16: "authorizationError"}
+
+
+class UdpTransport:
+    """For one request at a time. Its socket is connected, so the kernel drops what comes from another address."""
+
+    def __init__(self, address: str, settings: SnmpSettings, timeout: float) -> None:
+        self._host, self._port = split_address(address, 161)
+        self._settings = settings
+        self._timeout = timeout
+        assert settings.community
+        self._security = Community(settings.community.get_secret_value().encode())
+        self._socket: socket.socket | None = None
+        self._gets: dict[tuple[Oid, ...], Request] = {}
+        self._request_id = secrets.randbelow(_MAX_REQUEST_ID)
+        self._waiter: asyncio.Future[Reply | None] | None = None
+
+    async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]:
+        key = tuple(oids)
+        request = self._gets.get(key) or self._gets.setdefault(key, codec.get(key))
+        reply = await self._request(request)
+        if b"".join(reply.names) == request.names:
+            return list(zip(key, reply.values, strict=True))
+        return reply.rows()
+
+    async def get_bulk(self, after: Oid, count: int) -> list[tuple[Oid, Value]]:
+        # A walk means a discovery, after which the sweeps may ask for other OIDs.
+        self._gets.clear()
+        return (await self._request(codec.get_bulk(after, count))).rows()
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+            self._socket = None
+
+    async def _request(self, request: Request) -> Reply:
+        try:
+            reply = await self._exchange(request)
+        except SourceError:
+            # The next request looks the host up again.
+            self.close()
+            raise
+        if reply.status:
+            name = _STATUSES.get(reply.status, f"error {reply.status}")
+            raise (TooBig if reply.status == _TOO_BIG else AgentError)(f"the agent answered {name}")
+        return reply
+
+    async def _exchange(self, request: Request) -> Reply:
+        channel = self._socket or await self._connect()
+        self._request_id = self._request_id % _MAX_REQUEST_ID + 1
+        # A retry keeps the id, so a late reply to the try before it still counts.
+        message = self._security.wrap(request, self._request_id)
+        for _ in range(self._settings.retries + 1):
+            # A full buffer or an earlier ICMP error is a lost packet like any other.
+            with contextlib.suppress(OSError):
+                channel.send(message)
+            self._waiter = self._loop.create_future()
+            timer = self._loop.call_later(self._timeout, self._wake, None)
+            try:
+                if reply := await self._waiter:
+                    return reply
+            finally:
+                timer.cancel()
+                self._waiter = None
+        secret = "community" if self._settings.version == "2c" else "privacy password"
+        raise SourceError(
+            f"no SNMP reply from {self._host}:{self._port} (an agent is also silent if the {secret} is wrong)"
+        )
+
+    def _receive(self, channel: socket.socket) -> None:
+        try:
+            reply = self._security.unwrap(channel.recv(_MAX_DATAGRAM), self._request_id)
+        except (OSError, codec.Garbled):
+            return
+        if reply:
+            self._wake(reply)
+
+    def _wake(self, reply: Reply | None) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(reply)
+
+    async def _connect(self) -> socket.socket:
+        self._loop = asyncio.get_running_loop()
+        try:
+            found = await self._loop.getaddrinfo(self._host, self._port, type=socket.SOCK_DGRAM)
+        except (OSError, UnicodeError):
+            raise SourceError(f"cannot resolve {self._host}; check the switch's address") from None
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        try:
+            channel = self._socket = socket.socket(family, socket.SOCK_DGRAM)
+            channel.setblocking(False)
+            channel.connect(address)
+        except OSError as error:
+            raise SourceError(f"cannot send to {self._host}:{self._port} ({error.strerror})") from None
+        self._loop.add_reader(channel, self._receive, channel)
+        return channel
