@@ -44,6 +44,7 @@ def dump(fabric: Fabric, link_up: Callable[[Link], bool | None]) -> Document:
             "gpu_count": found.gpu_count,
             "basis": found.basis,
             "unidentified": found.unidentified or None,
+            "addresses": found.addresses,
             "nics": list(map(hca, found.nics)),
         }
 
@@ -102,6 +103,7 @@ def load(document: Document) -> Fabric:
             entry["unit"],
             Basis(entry["basis"]),
             entry["unidentified"] or "",
+            tuple(entry.get("addresses", ())),
         )
         for entry in document["nodes"]
     }

@@ -89,6 +89,8 @@ class Node:
     basis: Basis = Basis.OBSERVED
     # For an InfiniBand adapter that stands in for its unknown host: why the host is unknown.
     unidentified: str = ""
+    # All of its IP addresses, the management ones too.
+    addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
