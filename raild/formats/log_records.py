@@ -1,0 +1,77 @@
+"""Picks the messages that matter out of a job's output, in constant memory however long the log or its lines are."""
+
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.formats.text import without_terminal_codes
+from raild.model.errors import FormatError
+
+_BLOCK = 1 << 18
+# How far a message may stretch to either side of its sign.
+_REACH = 2048
+# NCCL's own prefix, host:pid:tid [cudaDev], or PyTorch's. They also show where one line breaks into another.
+_HEAD = re.compile(
+    r"(?<![\w.-])([\w.-]{1,253}):(\d{1,9}):\d+ \[(-?\d{1,2})\] (?=(?:\S+ ){0,2}NCCL )|(?=\[rank\d+\]:)", re.ASCII
+)
+_LINE_END = re.compile(r"[\r\n]")
+
+
+class Writer(NamedTuple):
+    host: str
+    pid: int
+    cuda_device: int
+
+
+class Record(NamedTuple):
+    # As `grep -n` counts.
+    line: int
+    writer: Writer | None
+    text: str
+    # It began inside another message, so the host's name may start with the end of that one.
+    glued: bool
+
+
+def records(texts: Iterator[str], signs: re.Pattern[str]) -> Iterator[Record]:
+    """Each message that holds one of the signs."""
+    window, line = "", 1
+    # Positions in the window: the end of the last record, where the search goes on, and how far lines are counted.
+    taken = searched = counted = 0
+    for block in itertools.chain(texts, [""]):
+        window = without_terminal_codes(window + block).replace("\xa0", " ")
+        limit = len(window) - _REACH if block else len(window)
+        while (sign := signs.search(window, searched)) and (at := sign.start()) < limit:
+            floor = max(taken, at - _REACH)
+            start = max(floor, window.rfind("\n", floor, at) + 1, window.rfind("\r", floor, at) + 1)
+            end = found.start() if (found := _LINE_END.search(window, at, at + _REACH)) else at + _REACH
+            head, cut = None, ""
+            for found in _HEAD.finditer(window, start, end):
+                if found.start() > at:
+                    # The mark keeps a value that was cut short from passing for a whole one.
+                    end, cut = found.start(), "" if window[found.start() - 1] == " " else "\ufffd"
+                    break
+                head = found
+            line += window.count("\n", counted, at)
+            writer = Writer(head[1], int(head[2]), int(head[3])) if head and head[1] else None
+            glued = head is not None and "NCCL " in _LINE_END.split(window[max(0, at - 512) : head.start()])[-1]
+            yield Record(line, writer, window[head.end() if head else start : end] + cut, glued)
+            counted, taken, searched = at, end, end
+        spent = max(0, limit - _REACH)
+        line += window.count("\n", counted, spent)
+        taken, searched, counted = (max(0, position - spent) for position in (taken, max(searched, limit), counted))
+        window = window[spent:]
+
+
+def blocks(stream: io.BufferedReader) -> Iterator[str]:
+    """None is empty. All that is looked for is ASCII, so dropping zero bytes reads UTF-16 and UTF-32 too."""
+    source = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+    try:
+        while block := source.read(_BLOCK):
+            if block := block.replace(b"\0", b""):
+                yield block.decode(errors="replace")
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise FormatError("the gzip file is cut short or damaged; copy it again") from None
