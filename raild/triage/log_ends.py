@@ -1,0 +1,218 @@
+"""From what a log calls a process or its peer (host, hca, GID, socket address) to a place in the fabric."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+from raild.formats.fabric_document import Document
+from raild.formats.nccl_errors import Error
+from raild.formats.nccl_log import Log, Process
+from raild.model.fabric import Basis, Fabric, Nic
+from raild.model.inventory import Role
+from raild.model.names import HostNames
+
+_T = TypeVar("_T")
+# An IPoIB link-local address ends with its port's GUID, with this bit flipped.
+_UNIVERSAL_BIT = 1 << 57
+
+
+@dataclass(frozen=True)
+class End:
+    node: str | None = None
+    hca: str | None = None
+    hca_basis: Basis | None = None
+    rank: int | None = None
+    gpu: int | None = None
+    address: str | None = None
+    gid: str | None = None
+
+    @property
+    def host(self) -> str | None:
+        """The best name there is for its machine."""
+        return self.node or self.address or self.gid
+
+
+class Rank(NamedTuple):
+    rank: int
+    node: str
+    gpu: int | None
+    hca: str | None
+
+
+def only(items: Iterable[_T]) -> _T | None:
+    """What is ambiguous is unknown."""
+    distinct = set(items)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _number(address: str | None) -> int | None:
+    """The same for every spelling of an address, and for an IPv4 address and its GID."""
+    try:
+        parsed = ipaddress.ip_address(address or "")
+    except ValueError:
+        return None
+    return int(parsed) | (0xFFFF << 32 if parsed.version == 4 else 0)
+
+
+class Ends:
+    def __init__(self, log: Log, fabric: Fabric, assumed_ranks: Sequence[Document]) -> None:
+        self.fabric, self._log = fabric, log
+        self._names = HostNames((name, name) for name in fabric.nodes)
+        self._nics_at: defaultdict[int | None, set[tuple[str, str | None]]] = defaultdict(set)
+        self._nodes_at: defaultdict[int | None, set[str]] = defaultdict(set)
+        self._hosts_of_pid: defaultdict[int, list[str]] = defaultdict(list)
+        for (host, pid), process in log.processes.items():
+            self._hosts_of_pid[pid] += [host] * (process.lines > 1)
+        self._processes = {key: p for key, p in log.processes.items() if p.lines > 1 or not self._untorn(*key)}
+        self._whole_names = {error.writer.host for _, error in log.sightings if error.writer and not error.glued}
+        # Containers have host names of their own, but show their node by an address.
+        self._aliases: dict[str, str] = {}
+        self._index_fabric()
+        self._index_log()
+        # The node and pid of each process that printed more than errors.
+        self.writers: set[tuple[str | None, int]] = {(self._node(host), pid) for host, pid in self._processes}
+        seats = [(self._node(host), p, *seat) for (host, _), p in self._processes.items() for seat in p.seats.items()]
+        self.restarted = len({(node, seat.bus_id) for node, _, _, seat in seats}) < len(seats)
+        self.size = max((seat.size for *_, seat in seats), default=0)
+        largest = [entry for entry in seats if entry[3].size == self.size]
+        places = {(seat.rank, node, seat.bus_id) for node, _, _, seat in largest}
+        # Ranks are per communicator. The largest is the job's own unless it has a twin, or PyTorch counts beyond it.
+        if len({rank for rank, _, _ in places}) < len(places) or any(
+            (e.rank or 0) >= self.size for _, e in log.sightings
+        ):
+            self.size, largest = 0, []
+        self.ranks = [Rank(s.rank, node, s.gpu, self._channel_hca(p, device)) for node, p, device, s in largest] or [
+            Rank(row["rank"], row["node"], row["gpu"], row["hca"]) for row in assumed_ranks
+        ]
+        self.rank_basis = Basis.OBSERVED if largest else Basis.ASSUMED if self.ranks else None
+        self._by_number = {rank.rank: rank for rank in self.ranks}
+        self._on_node: defaultdict[str | None, list[Rank]] = defaultdict(list)
+        for rank in self.ranks:
+            self._on_node[rank.node].append(rank)
+
+    def _index_fabric(self) -> None:
+        for node in self.fabric.nodes.values():
+            for address in node.addresses:
+                self._nodes_at[_number(address)].add(node.name)
+            for nic in node.nics:
+                for number in filter(None, map(_number, (*nic.addresses, *nic.gids))):
+                    self._nics_at[number].add((node.name, nic.hca))
+                    self._nodes_at[number].add(node.name)
+                    if number >> 112 == 0xFE80:
+                        self._nodes_at[number ^ _UNIVERSAL_BIT].add(node.name)
+        self._nodes_at.pop(None, None)
+
+    def _index_log(self) -> None:
+        """What the log says of its own addresses outranks the fabric, which may have changed since."""
+        own: list[tuple[str, str | None, Error | None]] = [
+            (host, p.address, None) for (host, _), p in self._processes.items()
+        ]
+        own += [(self._host(error) or "", error.local_gid, error) for _, error in self._log.sightings]
+        claims = [(host, number, error) for host, address, error in own if host and (number := _number(address))]
+        for host, number, _ in claims:
+            if node := only(self._nodes_at.get(number, ())):
+                self._aliases[host] = node
+        nodes: defaultdict[int | None, set[str]] = defaultdict(set)
+        for host, number, error in claims:
+            nodes[number].add(node := self._node(host))
+            known = only(self._nics_at.get(number, ()))
+            if error and not (known and known[0] == node and known[1]):
+                self._nics_at[number] = {(node, error.hca)}
+        self._nodes_at.update(nodes)
+
+    def _node(self, host: str) -> str:
+        return self._names.find(host) or self._aliases.get(host, host)
+
+    def _untorn(self, host: str, pid: int) -> list[str]:
+        """A tear can take the start of a host's name, or put other text before it. The pid then tells."""
+        return [known for known in self._hosts_of_pid.get(pid, ()) if known.endswith(host) or host.endswith(known)]
+
+    def _host(self, error: Error) -> str | None:
+        if not error.writer:
+            return error.host
+        host, pid, _ = error.writer
+        if (host, pid) in self._processes or self._names.find(host):
+            return host
+        if (whole := only(self._untorn(host, pid))) or not error.glued:
+            return whole or host
+        tails = (host[start:] for start in range(len(host)))
+        return next((tail for tail in tails if tail in self._whole_names or self._names.find(tail)), None)
+
+    def process(self, error: Error) -> Process | None:
+        return self._processes.get((self._host(error) or "", error.writer.pid)) if error.writer else None
+
+    @staticmethod
+    def _channel_hca(process: Process, cuda_device: int) -> str | None:
+        hca = only(map(process.hcas.get, process.channels.get(cuda_device, ())))
+        return None if hca and "+" in hca else hca
+
+    def nic(self, end: End) -> Nic | None:
+        return self.fabric.nics.get((end.node or "", end.hca or ""))
+
+    def nics(self, node: str | None) -> tuple[Nic, ...]:
+        return self.fabric.nodes[node].nics if node and node in self.fabric.nodes else ()
+
+    def idle(self, end: End) -> bool:
+        """Whether the NIC is known to carry nothing for this job."""
+        used = {rank.hca for rank in self._on_node.get(end.node, ())}
+        if end.hca and used and None not in used and self.rank_basis is Basis.OBSERVED:
+            return end.hca not in used
+        nic = self.nic(end)
+        return nic is not None and nic.role is not Role.COMPUTE
+
+    def near(self, error: Error, *, on_path: bool) -> End:
+        """Where the error was logged. Only an error on a path is bound to the NIC that its process uses."""
+        process, host = self.process(error), self._host(error)
+        device = error.writer.cuda_device if error.writer else 0
+        seat = only(process.seats.values()) or process.seats.get(device) if process else None
+        end = End(host and self._node(host), error.hca, gpu=seat.gpu if seat else None, gid=error.local_gid)
+        if seat and seat.size == self.size:
+            end = replace(end, rank=seat.rank)
+        elif error.rank is not None:
+            end = replace(end, rank=error.rank)
+            if (placed := self._by_number.get(error.rank)) and end.node in (None, placed.node):
+                end = replace(end, node=placed.node, gpu=placed.gpu)
+        end = self._by_gid(end)
+        if not on_path:
+            return end
+        if not end.hca and process and (hca := self._channel_hca(process, device)):
+            end = replace(end, hca=hca, hca_basis=Basis.OBSERVED)
+        return self._completed(end, [nic for nic in self.nics(end.node) if end.gpu in nic.gpus])
+
+    def far(self, error: Error, near: End) -> End:
+        """A socket address gives the node alone. Without a GID, NCCL is taken to have kept to one rail."""
+        node = only(self._nodes_at.get(_number(error.peer), ())) or self._names.find(error.peer or "")
+        end = self._by_gid(End(node, address=error.peer, gid=error.remote_gid))
+        own = self.nic(near)
+        rail = (own.rail, own.plane) if own and own.rail is not None and end.node != near.node else None
+        return self._completed(end, [nic for nic in self.nics(end.node) if (nic.rail, nic.plane) == rail])
+
+    def _by_gid(self, end: End) -> End:
+        found = only(self._nics_at.get(_number(end.gid), ()))
+        if found and (end.node == found[0] or end.node not in self.fabric.nodes):
+            end = replace(end, node=found[0], hca=found[1] or end.hca)
+        return replace(end, hca_basis=Basis.OBSERVED if end.hca else None)
+
+    def _completed(self, end: End, likely: Sequence[Nic]) -> End:
+        if not end.hca and len(likely) == 1:
+            end = replace(end, hca=likely[0].hca, hca_basis=Basis.ASSUMED)
+        if end.rank is None and end.hca:
+            gpus = nic.gpus if (nic := self.nic(end)) else ()
+            ranks = self._on_node.get(end.node, ())
+            if user := only(rank for rank in ranks if (rank.hca == end.hca if rank.hca else rank.gpu in gpus)):
+                end = replace(end, rank=user.rank, gpu=user.gpu)
+        return end
+
+    def describe(self, end: End) -> Document:
+        nic, node = self.nic(end), self.fabric.nodes.get(end.node or "")
+        links = nic.links if nic else ()
+        return {
+            **vars(end),
+            "rail": nic.rail if nic else None,
+            "unit": node.unit if node else None,
+            "switch": only(link.switch for link in links),
+            "port": links[0].port if len(links) == 1 else None,
+            "links": [{"switch": link.switch, "port": link.port} for link in links],
+        }
