@@ -1,0 +1,130 @@
+"""`raild why --log`."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from raild.cli import fabric_input, terminal
+from raild.cli.client import ask
+from raild.formats import fabric_document
+from raild.formats.nccl_log import Log
+from raild.formats.wording import count, hosts, ranks_phrase
+from raild.model.errors import FormatError, RaildError
+from raild.model.names import printable
+from raild.triage import log as triage
+from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK, label
+
+_VERDICTS = {
+    NOT_NETWORK: ("NOT THE NETWORK", "bold", 0),
+    NETWORK: ("NETWORK", "bold red", 1),
+    CANNOT_TELL: ("CANNOT TELL", "bold yellow", 2),
+}
+_RANKS = {
+    "observed": "Ranks are observed: they are from the log's own Init lines.",
+    "assumed": "Ranks are assumed to run one to a GPU, node by node in the job's order.",
+}
+_MAX_SHOWN = 8
+
+
+def explain(
+    paths: Sequence[str], *, job: str | None, url: str, url_given: bool, fabric_files: Sequence[Path], as_json: bool
+) -> int:
+    """Print the report and return the exit status. The path "-" is standard input."""
+    fabric = fabric_input.from_files(fabric_files, None) if fabric_files else None
+    log = _read(paths)
+    findings, ranks, lacking = [], [], []
+    if fabric is None:
+        try:
+            mapped, answer = ask(url, "fabric"), ask(url, "findings")
+        except RaildError as error:
+            if url_given:
+                raise
+            print(f"raild: going by the log alone: {printable(str(error))}", file=sys.stderr)
+        else:
+            fabric, findings = fabric_document.load(mapped), answer["findings"]
+            if answer["stale"] or not answer["ready"]:
+                lacking.append("a current map and findings: the daemon is starting or stuck; see `raild status`")
+            if job:
+                try:
+                    ranks = ask(url, "locate", job_id=job)["links"]
+                except RaildError as error:
+                    lacking.append(f"the scheduler's ranks: {error}")
+    document = triage.explain(log, fabric, findings, ranks, lacking)
+    if as_json:
+        terminal.print_json(document)
+    else:
+        _show(document)
+    return _VERDICTS[document["verdict"]][2]
+
+
+def _read(paths: Sequence[str]) -> Log:
+    log = Log()
+    for path in dict.fromkeys(paths):
+        name = "standard input" if path == "-" else path
+        try:
+            source: Any = sys.stdin.buffer if path == "-" else io.FileIO(path)
+            with io.BufferedReader(source) as stream:
+                log.read(name, stream)
+        except OSError as error:
+            raise RaildError(f"cannot read {name}: {error.strerror}") from None
+        except FormatError as error:
+            raise FormatError(f"{name}: {error}") from None
+    if log.foreign == log.files:
+        raise FormatError(
+            f"no NCCL or PyTorch line in {hosts(log.files)}; give the job's output and errors, as text or gzip. "
+            "NCCL prints its errors with NCCL_DEBUG=WARN or INFO"
+        )
+    return log
+
+
+def _show(document: dict[str, Any]) -> None:
+    heading, style, _ = _VERDICTS[document["verdict"]]
+    terminal.say(f"{heading}: {document['summary']}", style)
+    terminal.say(f"next step: {document['next_step']}")
+    for error in _section("First errors", document["first_errors"]):
+        terminal.say(f"{error['kind']}, {count(error['count'], 'line')}: {_place(error)}", indent=2)
+        terminal.say(error["text"], "dim", indent=4)
+    if paths := _section("Failing paths", document["paths"]):
+        terminal.table(
+            ("path", "node", "hca", "rank", "rail", "unit", "switch and port"),
+            ((_row(number, end), "") for number, path in enumerate(paths, 1) for end in path["ends"]),
+        )
+    for finding in _section("Findings on them", document["findings"]):
+        if finding.get("ended"):
+            terminal.say(f"ENDED {finding['kind']}: {finding['summary']} ({finding['since']} to {finding['ended']})")
+        else:
+            terminal.show_finding(finding)
+    for group in _section("Consequences", document["consequences"]):
+        ranks = f" ({ranks_phrase(group['ranks'], 8)})" if group["ranks"] else ""
+        terminal.say(f"{group['kind']}, {count(group['count'], 'line')}{ranks}, from {_line(group['first'])}", indent=2)
+    terminal.say()
+    if document["rank_basis"]:
+        terminal.say(_RANKS[document["rank_basis"]])
+    for key in ("lacking", "left_out"):
+        for note in document[key]:
+            terminal.say(f"{key.replace('_', ' ')}: {note}", "yellow")
+
+
+def _section(title: str, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if items:
+        terminal.say()
+        terminal.say(title + f" ({_MAX_SHOWN} of {len(items):,}; --json has all)" * (len(items) > _MAX_SHOWN), "bold")
+    return items[:_MAX_SHOWN]
+
+
+def _line(error: dict[str, Any]) -> str:
+    return f"{error['file']}:{error['line']}"
+
+
+def _place(error: dict[str, Any]) -> str:
+    at = error["at"]
+    rank = "" if at["rank"] is None else f", rank {at['rank']}"
+    return f"{label(at)}{rank}, at {_line(error)}"
+
+
+def _row(number: int, end: dict[str, Any]) -> list[object]:
+    hca = f"{end['hca']} (assumed)" if end["hca_basis"] == "assumed" else end["hca"] or end["gid"]
+    wires = ", ".join(f"{link['switch']} {link['port'] or ''}".strip() for link in end["links"] if link["switch"])
+    return [number, end["node"] or end["address"], hca, end["rank"], end["rail"], end["unit"], wires or None]
