@@ -12,7 +12,6 @@ from raild.sources.base import DeviceChanged, Source
 from raild.sources.snmp import tables
 from raild.sources.snmp.client import Client, Rows
 from raild.sources.snmp.discovery import Discovery, Plan
-from raild.sources.snmp.pysnmp_transport import PysnmpTransport
 from raild.sources.snmp.settings import SnmpSettings
 from raild.sources.snmp.transport import UdpTransport
 
@@ -86,6 +85,5 @@ class SnmpSource(Source):
 
 def snmp_source(name: str, address: str, settings: SnmpSettings, interval: float) -> SnmpSource:
     timeout = settings.timeout or min(max(interval / 2, 1.0), 2.0)
-    transport = UdpTransport if settings.version == "2c" else PysnmpTransport
-    client = Client(transport(address, settings, timeout), settings.values_per_request)
+    client = Client(UdpTransport(address, settings, timeout), settings.values_per_request)
     return SnmpSource(name, client, interval)

@@ -11,11 +11,13 @@ from raild.sources.settings import split_address
 from raild.sources.snmp import codec
 from raild.sources.snmp.client import AgentError, Oid, TooBig, Value
 from raild.sources.snmp.codec import Reply, Request
-from raild.sources.snmp.security import Community
+from raild.sources.snmp.security import Community, User
 from raild.sources.snmp.settings import SnmpSettings
 
 _MAX_DATAGRAM = 65_535
 _MAX_REQUEST_ID = 2**31 - 1
+# In v3 a request may first have to learn the agent's engine, and then its clock.
+_MAX_EXCHANGES = 3
 _TOO_BIG = 1
 # The error statuses that a read can meet.
 _STATUSES = {_TOO_BIG: "tooBig", 2: "noSuchName", 5: "genErr", 6: "noAccess", 16: "authorizationError"}
@@ -28,12 +30,9 @@ class UdpTransport:
         self._host, self._port = split_address(address, 161)
         self._settings = settings
         self._timeout = timeout
-        assert settings.community
-        self._security = Community(settings.community.get_secret_value().encode())
         self._socket: socket.socket | None = None
         self._gets: dict[tuple[Oid, ...], Request] = {}
         self._request_id = secrets.randbelow(_MAX_REQUEST_ID)
-        self._waiter: asyncio.Future[Reply | None] | None = None
 
     async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]:
         key = tuple(oids)
@@ -56,9 +55,13 @@ class UdpTransport:
 
     async def _request(self, request: Request) -> Reply:
         try:
-            reply = await self._exchange(request)
+            for _ in range(_MAX_EXCHANGES):
+                if (reply := await self._exchange(request)).kind == codec.RESPONSE:
+                    break
+            else:
+                raise SourceError("the agent refuses its own engine ID or clock; restart its SNMP service")
         except SourceError:
-            # The next request looks the host up again.
+            # The next request looks up the host, and its engine, again.
             self.close()
             raise
         if reply.status:
@@ -75,14 +78,13 @@ class UdpTransport:
             # A full buffer or an earlier ICMP error is a lost packet like any other.
             with contextlib.suppress(OSError):
                 channel.send(message)
-            self._waiter = self._loop.create_future()
-            timer = self._loop.call_later(self._timeout, self._wake, None)
+            self._waiter: asyncio.Future[Reply | None] = self._loop.create_future()
+            timer = self._loop.call_later(self._timeout, self._expire)
             try:
                 if reply := await self._waiter:
                     return reply
             finally:
                 timer.cancel()
-                self._waiter = None
         secret = "community" if self._settings.version == "2c" else "privacy password"
         raise SourceError(
             f"no SNMP reply from {self._host}:{self._port} (an agent is also silent if the {secret} is wrong)"
@@ -90,18 +92,21 @@ class UdpTransport:
 
     def _receive(self, channel: socket.socket) -> None:
         try:
-            reply = self._security.unwrap(channel.recv(_MAX_DATAGRAM), self._request_id)
+            message = channel.recv(_MAX_DATAGRAM)
+            if not self._waiter.done() and (reply := self._security.unwrap(message, self._request_id)):
+                self._waiter.set_result(reply)
         except (OSError, codec.Garbled):
-            return
-        if reply:
-            self._wake(reply)
+            pass
+        except SourceError as refusal:
+            self._waiter.set_exception(refusal)
 
-    def _wake(self, reply: Reply | None) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(reply)
+    def _expire(self) -> None:
+        if not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def _connect(self) -> socket.socket:
         self._loop = asyncio.get_running_loop()
+        self._security = Community(self._settings) if self._settings.version == "2c" else User(self._settings)
         try:
             found = await self._loop.getaddrinfo(self._host, self._port, type=socket.SOCK_DGRAM)
         except (OSError, UnicodeError):
