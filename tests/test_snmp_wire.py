@@ -17,6 +17,7 @@ from pysnmp.proto.secmod.rfc3414.service import UsmSecurityParameters
 from raild.model.errors import SourceError
 from raild.sources.snmp import codec
 from raild.sources.snmp.client import AgentError, oid
+from raild.sources.snmp.codec import Request
 from raild.sources.snmp.security import Community, User
 from raild.sources.snmp.transport import UdpTransport
 from tests.lab.snmpd import COMMUNITY, PASSWORD, PRIVACY_PASSWORD, login
@@ -47,6 +48,9 @@ def pdu(rows=ROWS, kind=v2c.ResponsePDU, request_id=ID, status=0):
     made["request-id"], made["error-status"], made["error-index"] = request_id, status, 0
     v2c.apiPDU.set_varbinds(made, rows)
     return made
+
+
+BINDINGS_OF_ROWS = encoder.encode(pdu()["variable-bindings"])[2:]
 
 
 def v2c_reply(community=COMMUNITY, version=1, **options):
@@ -93,19 +97,24 @@ def session(name):
 
 
 def rows(security, message):
+    """What a request makes of the message after a sound reply, which must be what it makes of it afresh."""
     with contextlib.suppress(codec.Garbled, SourceError):
         if (reply := security.unwrap(message, ID)) and reply.kind == codec.RESPONSE:
-            return reply.rows()
+            kept = Request((NAME,), 1)
+            kept.rows(BINDINGS_OF_ROWS)
+            found = kept.rows(reply.bindings)
+            assert found == Request((NAME,), 1).rows(reply.bindings)
+            return found
     return None
 
 
 @pytest.mark.parametrize("request_id", [1, 128, 2**31 - 1])
 def test_requests_are_encoded_as_by_pysnmp(request_id):
     asked = [(name, v2c.null) for name in OIDS]
-    assert codec.get(OIDS).pdu(request_id) == encoder.encode(pdu(asked, v2c.GetRequestPDU, request_id))
+    assert Request(tuple(OIDS)).pdu(request_id) == encoder.encode(pdu(asked, v2c.GetRequestPDU, request_id))
     bulk = filled(v2c.GetBulkRequestPDU(), request_id, 0, 200)
     v2c.apiBulkPDU.set_varbinds(bulk, asked[:1])
-    assert codec.get_bulk(NAME, 200).pdu(request_id) == encoder.encode(bulk)
+    assert Request((NAME,), 200).pdu(request_id) == encoder.encode(bulk)
 
 
 @pytest.mark.parametrize("name", OIDS, ids=range(len(OIDS)))
@@ -124,8 +133,23 @@ BINDINGS = {
 
 @pytest.mark.parametrize(("binding", "value"), BINDINGS.values(), ids=BINDINGS)
 def test_odd_encodings(binding, value):
-    content = codec.integer(0) * 3 + codec.encode(codec.SEQUENCE, bytes.fromhex(binding))
-    assert codec.reply(codec.encode(codec.RESPONSE, content), 0).rows() == [((1, 3), value)]
+    assert Request(((1, 3),)).rows(bytes.fromhex(binding)) == [((1, 3), value)]
+
+
+def test_a_kept_request_reads_replies_of_every_shape():
+    one, two, other = ((*NAME, number) for number in range(3))
+    request = Request((one, two))
+    # All are equally long: new values, then other lengths, types, order and names.
+    for sent in [
+        [(one, v2c.Counter32(1)), (two, v2c.Counter32(300))],
+        [(one, v2c.Counter32(2)), (two, v2c.Counter32(301))],
+        [(one, v2c.Counter32(302)), (two, v2c.Counter32(3))],
+        [(one, v2c.Integer(-302)), (two, v2c.Counter32(3))],
+        [(two, v2c.Integer(-302)), (one, v2c.Counter32(3))],
+        [(other, v2c.Integer(-302)), (one, v2c.Counter32(3))],
+    ]:
+        bindings = codec.reply(encoder.encode(pdu(sent)), 0).bindings
+        assert request.rows(bindings) == [(name, int(value)) for name, value in sent if name != other]
 
 
 FORGED = {
@@ -157,7 +181,7 @@ def test_forged_reply_is_ignored(name, change):
 
 def test_only_a_signed_report_moves_the_clock():
     def boots_sent():
-        message, _ = decoder.decode(user.wrap(codec.get([NAME]), ID), SNMPv3Message())
+        message, _ = decoder.decode(user.wrap(Request((NAME,)), ID), SNMPv3Message())
         return decoder.decode(message["msgSecurityParameters"], UsmSecurityParameters())[0][1]
 
     user = session(USER)
@@ -187,7 +211,7 @@ def test_truncated_and_mutated_replies_never_crash(kind):
         found = rows(security, bytes(mutated))
         assert kind == "v2c" or found is None or mutated.startswith(message)
         # Whatever it has learned, the next request can be made.
-        security.wrap(codec.get([NAME]), ID)
+        security.wrap(Request((NAME,)), ID)
 
 
 @contextlib.asynccontextmanager

@@ -36,7 +36,8 @@ class WalkCutOff(SourceError):
 class Transport(Protocol):
     """One request and its reply."""
 
-    async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]: ...
+    async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]:
+        """Never an OID that was not asked for."""
 
     async def get_bulk(self, after: Oid, count: int) -> list[tuple[Oid, Value]]:
         """What follows `after`; empty at the end of the MIB."""
@@ -52,15 +53,15 @@ class Client:
         self._size = values_per_request
         self._turn = asyncio.Lock()
 
-    async def get(self, oids: Sequence[Oid], into: Rows) -> None:
-        """Add the values that exist to `into`, which keeps them if a later request fails."""
+    async def get(self, oids: Sequence[Oid], into: dict[Oid, Value]) -> None:
+        """Add the values to `into`, which keeps them if a later request fails."""
         done = 0
         while done < len(oids):
             batch = oids[done : done + self._size]
             await self._get_batch(batch, into)
             done += len(batch)
 
-    async def _get_batch(self, batch: Sequence[Oid], into: Rows, splits: int = 0) -> None:
+    async def _get_batch(self, batch: Sequence[Oid], into: dict[Oid, Value], splits: int = 0) -> None:
         try:
             async with self._turn:
                 reply = await self._transport.get(batch)
@@ -74,8 +75,7 @@ class Client:
             for part in (batch[:half], batch[half:]):
                 await self._get_batch(part, into, splits + (not isinstance(error, TooBig)))
             return
-        asked = set(batch)
-        into.update((name, value) for name, value in reply if name in asked and value is not None)
+        into.update(reply)
 
     async def walk(self, root: Oid, max_rows: int) -> Rows:
         """The values below `root`, by the rest of their OIDs."""

@@ -1,6 +1,9 @@
 """The BER of SNMP's GET, GETBULK and their replies (RFC 3416)."""
 
-from collections.abc import Sequence
+import operator
+import struct
+from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from raild.sources.snmp.client import Oid, Value
@@ -9,10 +12,13 @@ INTEGER, STRING, OID, SEQUENCE = 0x02, 0x04, 0x06, 0x30
 GET, RESPONSE, GET_BULK, REPORT = 0xA0, 0xA2, 0xA5, 0xA8
 _NULL = b"\x05\x00"
 _END_OF_MIB = 0x82
-# Counter32, Gauge32, TimeTicks and Counter64. Some agents leave out the zero byte before a set top bit.
-_UNSIGNED = frozenset({0x41, 0x42, 0x43, 0x46})
+_NUMBERS: dict[int, Callable[[bytes], Value]] = {
+    INTEGER: partial(int.from_bytes, signed=True),
+    # Counter32, Gauge32, TimeTicks and Counter64. Some agents leave out the zero byte before a set top bit.
+    **dict.fromkeys((0x41, 0x42, 0x43, 0x46), int.from_bytes),
+}
 # With IpAddress and Opaque.
-_OCTETS = frozenset({STRING, 0x40, 0x44})
+_OCTETS = (STRING, 0x40, 0x44)
 _MAX_INTEGER_BYTES = 9
 # 128 numbers of 32 bits.
 _MAX_OID_BYTES = 640
@@ -22,27 +28,75 @@ class Garbled(Exception):
     """Not a well-formed message. It quotes nothing, since a message can hold a community."""
 
 
-class Request(NamedTuple):
-    kind: int
-    # All that follows the request id.
-    body: bytes
-    # The encoded OIDs, end to end.
-    names: bytes
-
-    def pdu(self, request_id: int) -> bytes:
-        return encode(self.kind, integer(request_id) + self.body)
-
-
 class Reply(NamedTuple):
     kind: int
     request_id: int
     status: int
-    # Still encoded: a sweep only compares them with what it asked for.
-    names: list[bytes]
-    values: list[Value]
+    bindings: bytes
 
-    def rows(self) -> list[tuple[Oid, Value]]:
-        return list(zip(map(_decode_oid, self.names), self.values, strict=True))
+
+class Shape:
+    """Where the values lie in a list of bindings. It fits any list that differs only in the values' bytes."""
+
+    def __init__(self, bindings: bytes, wanted: Container[Oid] | None = None) -> None:
+        self.oids: Sequence[Oid] = []
+        self._readers: list[Callable[[bytes], Value]] = []
+        layout, taken, at = "", 0, 0
+        while at < len(bindings):
+            name_at, at = span(bindings, at, SEQUENCE)
+            name_start, value_at = span(bindings, name_at, OID)
+            start, end = span(bindings, value_at)
+            if end != at:
+                raise Garbled
+            name, tag = _decode_oid(bindings[name_start:value_at]), bindings[value_at]
+            if tag == _END_OF_MIB or (wanted is not None and name not in wanted):
+                continue
+            self.oids.append(name)
+            if tag in _NUMBERS and 0 < end - start <= _MAX_INTEGER_BYTES:
+                self._readers.append(_NUMBERS[tag])
+            else:
+                self._readers.append(bytes if tag in _OCTETS else _nothing)
+            layout += f"{start - taken}s{end - start}s"
+            taken = end
+        # It cuts the list into the bytes before a value, the value, and so on.
+        self._cutter = struct.Struct(f"{layout}{at - taken}s")
+        self._frame = b"".join(self._cutter.unpack(bindings)[::2])
+
+    def values(self, bindings: bytes) -> list[Value] | None:
+        """None if the list has another shape."""
+        if len(bindings) == self._cutter.size:
+            pieces = self._cutter.unpack(bindings)
+            if b"".join(pieces[::2]) == self._frame:
+                return list(map(operator.call, self._readers, pieces[1::2]))
+        return None
+
+
+class Request:
+    """Encoded once, to be sent again and again. A counter seldom changes its length, so replies keep their shape."""
+
+    def __init__(self, oids: tuple[Oid, ...], repetitions: int = 0) -> None:
+        """A GET, or with `repetitions` a GETBULK."""
+        self._oids = oids
+        self._kind = GET_BULK if repetitions else GET
+        bindings = b"".join([encode(SEQUENCE, _encode_oid(name) + _NULL) for name in oids])
+        self._body = integer(0) + integer(repetitions) + encode(SEQUENCE, bindings)
+        self._shape: Shape | None = None
+
+    def pdu(self, request_id: int) -> bytes:
+        return encode(self._kind, integer(request_id) + self._body)
+
+    def rows(self, bindings: bytes) -> list[tuple[Oid, Value]]:
+        if self._shape is None or (values := self._shape.values(bindings)) is None:
+            self._shape = Shape(bindings, set(self._oids) if self._kind == GET else None)
+            if tuple(self._shape.oids) == self._oids:
+                # Keeps one copy of each.
+                self._shape.oids = self._oids
+            values = self._shape.values(bindings) or []
+        return list(zip(self._shape.oids, values, strict=True))
+
+
+def _nothing(_: bytes) -> None:
+    return None
 
 
 def encode(tag: int, content: bytes) -> bytes:
@@ -59,20 +113,6 @@ def integer(number: int) -> bytes:
     return bytes((INTEGER, size)) + number.to_bytes(size)
 
 
-def get(oids: Sequence[Oid]) -> Request:
-    return _request(GET, oids, 0)
-
-
-def get_bulk(after: Oid, count: int) -> Request:
-    return _request(GET_BULK, [after], count)
-
-
-def _request(kind: int, oids: Sequence[Oid], repetitions: int) -> Request:
-    names = list(map(_encode_oid, oids))
-    bindings = encode(SEQUENCE, b"".join([encode(SEQUENCE, name + _NULL) for name in names]))
-    return Request(kind, integer(0) + integer(repetitions) + bindings, b"".join(names))
-
-
 def _encode_oid(oid: Oid) -> bytes:
     content = bytearray()
     for number in (oid[0] * 40 + oid[1], *oid[2:]):
@@ -82,9 +122,11 @@ def _encode_oid(oid: Oid) -> bytes:
     return encode(OID, bytes(content))
 
 
-def _decode_oid(name: bytes) -> Oid:
+def _decode_oid(content: bytes) -> Oid:
+    if not 0 < len(content) <= _MAX_OID_BYTES or content[-1] > 127:
+        raise Garbled
     numbers, number = [], 0
-    for octet in name[span(name, 0, OID)[0] :]:
+    for octet in content:
         if octet < 128:
             numbers.append(number | octet)
             number = 0
@@ -126,46 +168,4 @@ def reply(data: bytes, at: int) -> Reply:
     (request_id, status, _, bindings), last = fields(data, start, INTEGER, INTEGER, INTEGER, SEQUENCE)
     if last != end or len(status) > _MAX_INTEGER_BYTES:
         raise Garbled
-    try:
-        return Reply(data[at], int.from_bytes(request_id), int.from_bytes(status), *_bindings(bindings))
-    except IndexError:
-        raise Garbled from None
-
-
-def _bindings(data: bytes) -> tuple[list[bytes], list[Value]]:
-    """This runs for every value of a sweep, so it reads one-byte lengths without a call."""
-    names: list[bytes] = []
-    values: list[Value] = []
-    from_bytes, end, total = int.from_bytes, 0, len(data)
-    while end < total:
-        size = data[end + 1]
-        if data[end] == SEQUENCE and size < 128:
-            name_at = end + 2
-            end = name_at + size
-        else:
-            name_at, end = span(data, end, SEQUENCE)
-        size = data[name_at + 1]
-        if data[name_at] == OID and 0 < size < 128:
-            value_at = name_at + 2 + size
-        else:
-            start, value_at = span(data, name_at, OID)
-            if not 0 < value_at - start <= _MAX_OID_BYTES:
-                raise Garbled
-        tag, size, start = data[value_at], data[value_at + 1], value_at + 2
-        if size > 127:
-            start, stop = span(data, value_at)
-            size = stop - start
-        if start + size != end or data[value_at - 1] > 127:
-            raise Garbled
-        if tag in _UNSIGNED and 0 < size <= _MAX_INTEGER_BYTES:
-            values.append(from_bytes(data[start:end]))
-        elif tag == INTEGER and 0 < size <= _MAX_INTEGER_BYTES:
-            values.append(from_bytes(data[start:end], signed=True))
-        elif tag == _END_OF_MIB:
-            continue
-        else:
-            values.append(data[start:end] if tag in _OCTETS else None)
-        names.append(data[name_at:value_at])
-    if end != total:
-        raise Garbled
-    return names, values
+    return Reply(data[at], int.from_bytes(request_id), int.from_bytes(status), bindings)

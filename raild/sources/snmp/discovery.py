@@ -11,7 +11,7 @@ from raild.model.inventory import SwitchInventory, SwitchPort
 from raild.model.observation import Key, switch_port
 from raild.model.signals import Signal
 from raild.sources.snmp import lldp, tables
-from raild.sources.snmp.client import Client, Oid, Rows, WalkCutOff
+from raild.sources.snmp.client import Client, Oid, Rows, Value, WalkCutOff
 
 MAX_INTERFACES = 16_384
 # Cisco's queue table is the widest: two directions, up to 16 queues, 8 statistics.
@@ -30,8 +30,12 @@ class Probe(NamedTuple):
 class Plan(NamedTuple):
     inventory: SwitchInventory
     # Link state first, then the other standard counters.
-    standard: tuple[Probe, ...]
-    vendor: tuple[Probe, ...]
+    standard: tuple[Oid, ...]
+    vendor: tuple[Oid, ...]
+    link_states: tuple[Oid, ...]
+    # One for each standard OID, then one for each vendor OID.
+    keys: tuple[Key, ...]
+    converters: tuple[Callable[[int], int | None], ...]
 
 
 class Discovery:
@@ -43,7 +47,7 @@ class Discovery:
         self._covered: set[tuple[int, Signal]] = set()
 
     async def run(self) -> Plan:
-        system: Rows = {}
+        system: dict[Oid, Value] = {}
         await self._client.get([tables.SYSTEM_DESCRIPTION, tables.SYSTEM_NAME, lldp.LOCAL_CHASSIS_ID], system)
         descriptions = await self._texts(tables.IF_DESCRIPTION)
         names = descriptions | await self._texts(tables.IF_NAME)
@@ -85,7 +89,14 @@ class Discovery:
             lldp.text(system.get(tables.SYSTEM_DESCRIPTION)),
             tuple(self._gaps),
         )
-        return Plan(inventory, tuple(standard), tuple(vendor))
+        return Plan(
+            inventory,
+            tuple(probe.oid for probe in standard),
+            tuple(probe.oid for probe in vendor),
+            tuple(probe.oid for probe in standard if probe.key.signal is signals.UP),
+            tuple(probe.key for probe in standard + vendor),
+            tuple(probe.convert for probe in standard + vendor),
+        )
 
     async def _walk(self, root: Oid, max_rows: int = MAX_INTERFACES) -> Rows:
         try:

@@ -68,7 +68,7 @@ class User:
         if self._keys is None:
             nothing = encode(STRING, b"")
             parameters = nothing + integer(0) * 2 + nothing * 3
-            scoped = encode(SEQUENCE, nothing * 2 + codec.get(()).pdu(request_id))
+            scoped = encode(SEQUENCE, nothing * 2 + Request(()).pdu(request_id))
             return _message(request_id, _REPORTABLE, parameters, scoped)
         engine = encode(STRING, self._engine)
         seconds = min(self._seconds + int(time.monotonic() - self._heard), _MAX_CLOCK)
@@ -111,8 +111,8 @@ class User:
         context, at = fields(scoped, span(scoped, 0, SEQUENCE)[0], STRING, STRING)
         reply = codec.reply(scoped, at)
 
-        if reply.kind == codec.REPORT and reply.names:
-            counter = reply.rows()[0][0]
+        if reply.kind == codec.REPORT and (counters := codec.Shape(reply.bindings).oids):
+            counter = counters[0]
             if self._keys is None or counter == _UNKNOWN_ENGINE:
                 # This clock is not signed, so the agent's first signed message replaces it.
                 self._engine, self._keys, self._signed = engine, Keys(self._settings, engine), False

@@ -4,13 +4,12 @@ import asyncio
 import time
 from dataclasses import replace
 
-from raild.model import signals
 from raild.model.errors import SourceError
 from raild.model.inventory import SwitchInventory
-from raild.model.observation import Key, Observation, Target
+from raild.model.observation import Observation, Target
 from raild.sources.base import DeviceChanged, Source
 from raild.sources.snmp import tables
-from raild.sources.snmp.client import Client, Rows
+from raild.sources.snmp.client import Client, Oid, Value
 from raild.sources.snmp.discovery import Discovery, Plan
 from raild.sources.snmp.settings import SnmpSettings
 from raild.sources.snmp.transport import UdpTransport
@@ -26,7 +25,6 @@ class SnmpSource(Source):
         self._client = client
         self._interval = interval
         self._plan: Plan | None = None
-        self._keys: tuple[Key, ...] = ()
         self._uptime: tuple[int, float] | None = None
         self._restarts = 0
 
@@ -36,19 +34,18 @@ class SnmpSource(Source):
         if restarts != self._restarts:
             raise SourceError("the agent restarted during discovery")
         self._plan = plan
-        self._keys = tuple(probe.key for probe in plan.standard + plan.vendor)
         return plan.inventory
 
     async def sweep(self) -> Observation:
-        plan, keys = self._plan, self._keys
+        plan = self._plan
         if plan is None:
             raise DeviceChanged("the switch has not been discovered")
         started = time.monotonic()
-        found: Rows = {}
-        await self._client.get([tables.SYSTEM_UPTIME, *(probe.oid for probe in plan.standard)], found)
+        found: dict[Oid, Value] = {}
+        await self._client.get((tables.SYSTEM_UPTIME, *plan.standard), found)
         taken = time.monotonic()
         self._check_uptime(found.get(tables.SYSTEM_UPTIME), started)
-        states = [isinstance(found.get(p.oid), int) for p in plan.standard if p.key.signal is signals.UP]
+        states = [isinstance(state, int) for state in map(found.get, plan.link_states)]
         if not any(states):
             self._plan = None
             raise DeviceChanged("the agent no longer gives the state of any port")
@@ -57,14 +54,14 @@ class SnmpSource(Source):
         try:
             # Slow or broken vendor tables cost their own values, and not the link states.
             async with asyncio.timeout(max(started + 0.9 * self._interval - taken, 0.25 * self._interval, 1)):
-                await self._client.get([probe.oid for probe in plan.vendor], found)
+                await self._client.get(plan.vendor, found)
         except (TimeoutError, SourceError):
             gaps = ("the PFC, ECN and queue tables were not read within the interval; raise interval",)
         values = [
-            probe.convert(value) if isinstance(value := found.get(probe.oid), int) else None
-            for probe in plan.standard + plan.vendor
+            convert(value) if isinstance(value, int) else None
+            for convert, value in zip(plan.converters, map(found.get, plan.standard + plan.vendor), strict=True)
         ]
-        observation = Observation.of(self.target, keys, values, taken, time.monotonic())
+        observation = Observation.of(self.target, plan.keys, values, taken, time.monotonic())
         return replace(observation, boot=str(self._restarts), gaps=gaps)
 
     async def close(self) -> None:

@@ -14,6 +14,8 @@ from raild.sources.snmp.codec import Reply, Request
 from raild.sources.snmp.security import Community, User
 from raild.sources.snmp.settings import SnmpSettings
 
+_Answer = tuple[Reply, list[tuple[Oid, Value]]]
+
 _MAX_DATAGRAM = 65_535
 _MAX_REQUEST_ID = 2**31 - 1
 # In v3 a request may first have to learn the agent's engine, and then its clock.
@@ -36,16 +38,12 @@ class UdpTransport:
 
     async def get(self, oids: Sequence[Oid]) -> list[tuple[Oid, Value]]:
         key = tuple(oids)
-        request = self._gets.get(key) or self._gets.setdefault(key, codec.get(key))
-        reply = await self._request(request)
-        if b"".join(reply.names) == request.names:
-            return list(zip(key, reply.values, strict=True))
-        return reply.rows()
+        return await self._request(self._gets.get(key) or self._gets.setdefault(key, Request(key)))
 
     async def get_bulk(self, after: Oid, count: int) -> list[tuple[Oid, Value]]:
         # A walk means a discovery, after which the sweeps may ask for other OIDs.
         self._gets.clear()
-        return (await self._request(codec.get_bulk(after, count))).rows()
+        return await self._request(Request((after,), count))
 
     def close(self) -> None:
         if self._socket is not None:
@@ -53,10 +51,11 @@ class UdpTransport:
             self._socket.close()
             self._socket = None
 
-    async def _request(self, request: Request) -> Reply:
+    async def _request(self, request: Request) -> list[tuple[Oid, Value]]:
         try:
             for _ in range(_MAX_EXCHANGES):
-                if (reply := await self._exchange(request)).kind == codec.RESPONSE:
+                reply, rows = await self._exchange(request)
+                if reply.kind == codec.RESPONSE:
                     break
             else:
                 raise SourceError("the agent refuses its own engine ID or clock; restart its SNMP service")
@@ -67,10 +66,11 @@ class UdpTransport:
         if reply.status:
             name = _STATUSES.get(reply.status, f"error {reply.status}")
             raise (TooBig if reply.status == _TOO_BIG else AgentError)(f"the agent answered {name}")
-        return reply
+        return rows
 
-    async def _exchange(self, request: Request) -> Reply:
+    async def _exchange(self, request: Request) -> _Answer:
         channel = self._socket or await self._connect()
+        self._asked = request
         self._request_id = self._request_id % _MAX_REQUEST_ID + 1
         # A retry keeps the id, so a late reply to the try before it still counts.
         message = self._security.wrap(request, self._request_id)
@@ -78,11 +78,11 @@ class UdpTransport:
             # A full buffer or an earlier ICMP error is a lost packet like any other.
             with contextlib.suppress(OSError):
                 channel.send(message)
-            self._waiter: asyncio.Future[Reply | None] = self._loop.create_future()
+            self._waiter: asyncio.Future[_Answer | None] = self._loop.create_future()
             timer = self._loop.call_later(self._timeout, self._expire)
             try:
-                if reply := await self._waiter:
-                    return reply
+                if answer := await self._waiter:
+                    return answer
             finally:
                 timer.cancel()
         secret = "community" if self._settings.version == "2c" else "privacy password"
@@ -94,7 +94,7 @@ class UdpTransport:
         try:
             message = channel.recv(_MAX_DATAGRAM)
             if not self._waiter.done() and (reply := self._security.unwrap(message, self._request_id)):
-                self._waiter.set_result(reply)
+                self._waiter.set_result((reply, self._asked.rows(reply.bindings)))
         except (OSError, codec.Garbled):
             pass
         except SourceError as refusal:
