@@ -1,59 +1,120 @@
-"""The CPU that raild spends on each SNMP value, with pysnmp and without it.
+"""The CPU that raild and Prometheus's snmp_exporter spend on each value, from the same real agents and OIDs.
 
-Run with: .venv/bin/python benchmarks/snmp_cost.py
+It needs snmpd and prometheus-snmp-exporter on the PATH, and runs in a network namespace of its own.
+Run with: .venv/bin/python -m benchmarks.snmp_cost
 """
 
 import asyncio
+import contextlib
+import os
+import sys
+import tempfile
 import time
+from pathlib import Path
+from statistics import median
+
+import aiohttp
+import yaml
 
 from raild.counters.history import History
-from raild.sim import switch
-from raild.sim.cluster import Cluster
-from raild.sim.snmp_agent import Agent
 from raild.sources.snmp.client import Client
-from raild.sources.snmp.settings import SnmpSettings
-from raild.sources.snmp.source import SnmpSource, snmp_source
+from raild.sources.snmp.discovery import Discovery
+from raild.sources.snmp.source import snmp_source
+from raild.sources.snmp.transport import UdpTransport
+from tests.lab.programs import Process, need, run, wait_for
+from tests.lab.snmpd import COMMUNITY, PASSWORD, PRIVACY_PASSWORD, Snmpd, login
 
-SWEEPS = 50
-MIB = switch.mib(Cluster().switches["spine1"], 1000)
-
-
-class TimedAgent(Agent):
-    """It shares the process, so its time is taken out."""
-
-    seconds = 0.0
-
-    def answer(self, data):
-        started = time.process_time()
-        reply = super().answer(data)
-        TimedAgent.seconds += time.process_time() - started
-        return reply
+AGENTS, PORTS, SWEEPS, ROUNDS = 8, 64, 20, 5
+USER = "sha256-aes128"
+EXPORTER = "127.0.0.1:9116"
+V3 = {"username": USER, "security_level": "authPriv", "auth_protocol": "SHA256", "priv_protocol": "AES"}
+LOGINS = {
+    "v2c": {"version": 2, "auth": {"community": COMMUNITY}},
+    USER: {"version": 3, "auth": V3 | {"password": PASSWORD, "priv_password": PRIVACY_PASSWORD}},
+}
 
 
-class NoWire:
-    async def get(self, oids):
-        return [(oid, MIB[oid][1]) for oid in oids if oid in MIB]
+def exporter_modules(oids):
+    """Each way to read the OIDs. The bare one renders none of them, as raild's sweep does not."""
+    names = [".".join(map(str, oid)) for oid in oids]
+    columns = sorted({name.rpartition(".")[0] for name in names})
+    index = [{"labelname": "ifIndex", "type": "gauge"}]
+    metrics = [{"name": f"value{n}", "oid": oid, "type": "counter", "indexes": index} for n, oid in enumerate(columns)]
+    return {
+        "get": {"get": names, "metrics": metrics},
+        # Two requests cover a column, with the loopback's row, and fetch nothing to spare.
+        "walk": {"walk": columns, "metrics": metrics, "max_repetitions": PORTS // 2 + 1},
+        "bare get": {"get": names},
+    }
 
-    async def get_bulk(self, after, count):
-        return [(oid, MIB[oid][1]) for oid in sorted(MIB) if oid > after][:count]
 
-
-async def microseconds_per_value(source):
-    await source.discover()
-    history, values = History(10), 0
-    started = time.process_time() - TimedAgent.seconds
+async def microseconds_per_value(poll, targets, clock):
+    """Every target is polled at once. `poll` gives the number of values that it read."""
+    started, values = clock(), 0
     for _ in range(SWEEPS):
-        values += len(history.add(await source.sweep()).layout.keys)
-    return (time.process_time() - TimedAgent.seconds - started) / values * 1e6
+        values += sum(await asyncio.gather(*map(poll, targets)))
+    return (clock() - started) / values * 1e6
+
+
+async def compare(name, addresses, oids, folder, stack):
+    ways = exporter_modules(oids)
+    modules = {way: {"max_repetitions": 40} | module | LOGINS[name] for way, module in ways.items()}
+    (folder / "snmp.yml").write_text(yaml.safe_dump(modules))
+    options = [f"--config.file={folder}/snmp.yml", f"--web.listen-address={EXPORTER}"]
+    exporter = Process([*need("prometheus-snmp-exporter"), *options], folder / f"exporter-{name}.log")
+    stack.callback(exporter.stop)
+    wait_for(lambda: "Listening on" in exporter.output, "snmp_exporter")
+    http = await stack.enter_async_context(aiohttp.ClientSession(headers={"Accept-Encoding": "identity"}))
+    histories = {snmp_source("s", address, login(name), 10): History(10) for address in addresses}
+    for source in histories:
+        stack.push_async_callback(source.close)
+        await source.discover()
+
+    async def sweep(source):
+        observation = await source.sweep()
+        histories[source].add(observation)
+        assert observation.valid.sum() == len(oids)
+        return len(oids)
+
+    async def scrape(query):
+        async with http.get(f"http://{EXPORTER}/snmp", params=query, raise_for_status=True) as response:
+            text = await response.text()
+        values = int(text.partition("\nsnmp_scrape_pdus_returned ")[2].partition("\n")[0])
+        assert values >= len(oids)
+        assert text.count("\nvalue") == values * ("metrics" in ways[query["module"]])
+        return values
+
+    def exporter_clock():
+        ticks = Path(f"/proc/{exporter.popen.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    own, theirs = [], {way: [] for way in ways}
+    for _ in range(ROUNDS):
+        own.append(await microseconds_per_value(sweep, histories, time.process_time))
+        for way, costs in theirs.items():
+            queries = [{"module": way, "target": address} for address in addresses]
+            costs.append(await microseconds_per_value(scrape, queries, exporter_clock))
+    print(f"{name}, {len(oids)} values an agent: raild {median(own):.1f} µs a value")
+    for way, costs in theirs.items():
+        ratios = [ours / cost for ours, cost in zip(own, costs, strict=True)]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"  snmp_exporter, {way}: {median(costs):.1f} µs; raild takes {median(ratios):.2f} of that ({spread})")
 
 
 async def main():
-    loop = asyncio.get_running_loop()
-    transport, _ = await loop.create_datagram_endpoint(lambda: TimedAgent("c", lambda: MIB), ("127.0.0.1", 0))
-    address = f"127.0.0.1:{transport.get_extra_info('sockname')[1]}"
-    whole = await microseconds_per_value(snmp_source("s", address, SnmpSettings(community="c"), 10))
-    own = await microseconds_per_value(SnmpSource("s", Client(NoWire(), 40), 10))
-    print(f"{whole:.0f} µs of CPU a value, {whole / own:.0f} times the {own:.1f} µs without pysnmp")
+    links = [f"link add swp{n} type veth peer name swp{n + 1}" for n in range(1, PORTS, 2)]
+    links += [f"link set {name} up" for name in ("lo", *(f"swp{n + 1}" for n in range(PORTS)))]
+    run("ip", "-batch", "-", input="\n".join(links))
+    with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as agents:
+        folders = [Path(tempfile.mkdtemp(dir=temporary)) for _ in range(AGENTS)]
+        addresses = [agents.enter_context(Snmpd(folder, [USER])).address for folder in folders]
+        with contextlib.closing(Client(UdpTransport(addresses[0], login("v2c"), 5), 40)) as client:
+            oids = (await Discovery("s", client).run()).standard
+        for name in LOGINS:
+            async with contextlib.AsyncExitStack() as stack:
+                await compare(name, addresses, oids, Path(temporary), stack)
 
 
+if sys.argv[1:] != ["inside"]:
+    os.execvp("unshare", ["unshare", "--net", "--map-root-user", sys.executable, "-m", __spec__.name, "inside"])
 asyncio.run(main())
