@@ -12,8 +12,9 @@ import sys
 NODES, GPUS = 128, 8
 READER = """
 import sys
-from raild.cli.why_log import explain
-sys.exit(explain(["-"], job=None, url=sys.argv[1], url_given=False, fabric_files=[], as_json=False))
+from raild.cli import why_log
+why_log.DEFAULT_URL = sys.argv[1]
+sys.exit(why_log.explain(["-"], None, None, None, [], as_json=False))
 """
 
 

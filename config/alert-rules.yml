@@ -54,6 +54,96 @@ groups:
           description: *description
           link: *link
 
+      - alert: RaildLeafIsolated
+        expr: max without (instance) (instance:raild_finding:held{kind="leaf_isolated"})
+        labels: *severity
+        annotations:
+          summary: A leaf is cut off from the spines.
+          runbook: docs/findings.md#leaf_isolated
+          description: *description
+          link: *link
+
+      - alert: RaildSpineDown
+        expr: max without (instance) (instance:raild_finding:held{kind="spine_down"})
+        labels: *severity
+        annotations:
+          summary: A spine or core switch is down.
+          runbook: docs/findings.md#spine_down
+          description: *description
+          link: *link
+
+      - alert: RaildNodeDown
+        expr: max without (instance) (instance:raild_finding:held{kind="node_down"})
+        labels: *severity
+        annotations:
+          summary: A node has lost every link to the fabric.
+          runbook: docs/findings.md#node_down
+          description: *description
+          link: *link
+
+      - alert: RaildLinkDown
+        expr: max without (instance) (instance:raild_finding:held{kind="link_down"})
+        labels: *severity
+        annotations:
+          summary: A link that was up is down.
+          runbook: docs/findings.md#link_down
+          description: *description
+          link: *link
+
+      - alert: RaildLinkFlapping
+        expr: max without (instance) (instance:raild_finding:held{kind="link_flapping"})
+        labels: *severity
+        annotations:
+          summary: A link keeps going down and coming back.
+          runbook: docs/findings.md#link_flapping
+          description: *description
+          link: *link
+
+      - alert: RaildLinkErrors
+        expr: max without (instance) (instance:raild_finding:held{kind="link_errors"})
+        labels: *severity
+        annotations:
+          summary: A link is corrupting data.
+          runbook: docs/findings.md#link_errors
+          description: *description
+          link: *link
+
+      - alert: RaildCongestion
+        expr: max without (instance) (instance:raild_finding:held{kind="congestion"})
+        labels: *severity
+        annotations:
+          summary: A link is offered more than it can carry.
+          runbook: docs/findings.md#congestion
+          description: *description
+          link: *link
+
+      - alert: RaildPauseStorm
+        expr: max without (instance) (instance:raild_finding:held{kind="pause_storm"})
+        labels: *severity
+        annotations:
+          summary: A device is stopping its senders.
+          runbook: docs/findings.md#pause_storm
+          description: *description
+          link: *link
+
+      - alert: RaildCrossRailTraffic
+        expr: max without (instance) (instance:raild_finding:held{kind="cross_rail_traffic"})
+        labels: *severity
+        annotations:
+          summary: A job inside one unit loads the spines.
+          runbook: docs/findings.md#cross_rail_traffic
+          description: *description
+          link: *link
+
+      - alert: RaildJobStalled
+        expr: max without (instance) (instance:raild_finding:held{kind="job_stalled"})
+        labels: *severity
+        annotations:
+          summary: A job has stopped communicating.
+          runbook: docs/findings.md#job_stalled
+          description: *description
+          link: *link
+
   - name: raild-cabling
     rules:
       - alert: RaildCableSwap

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 
 from raild.engine.engine import Engine
 from raild.model import signals
@@ -52,9 +53,11 @@ class Rig:
         # What tests change: devices without power or management, ports unplugged, and what the counters do.
         self.off, self.silent, self.cut = set(), set(), set()
         self.rates, self.speeds, self.queue_pairs = {}, {}, {}
-        self.unreadable = set()
+        self.unreadable, self.shut, self.drained, self.boots = set(), set(), frozenset(), {}
+        # Whether each poll brings a discovery with it.
+        self.learning = True
         self.jobs = (Job("42", tuple(map(Allocation, self.nodes))),)
-        self._counts = defaultdict(float)
+        self.counts = defaultdict(float)
         per_unit = {"rail": gpus, "top_of_rack": 1, "dual_leaf": 2, "dual_rail": 2 * gpus}[layout]
         for (n, node), gpu, wire in itertools.product(enumerate(self.nodes), range(gpus), range(2 if dual else 1)):
             leaf = {"rail": gpu, "top_of_rack": 0, "dual_leaf": wire, "dual_rail": 2 * gpu + wire}[layout]
@@ -99,7 +102,7 @@ class Rig:
 
     def up(self, end):
         ends = {end, self.peer[end]}
-        return not ends & self.cut and not {e.device for e in ends} & self.off
+        return not ends & (self.cut | self.shut) and not {e.device for e in ends} & self.off
 
     def target(self, name):
         return Target(name, "ssh", "node") if name in self.nodes else Target(name, "snmp", "switch")
@@ -123,14 +126,14 @@ class Rig:
             self.now += INTERVAL / TICKS
             self._tick += 1
             for (end, signal), rate in self.rates.items():
-                self._counts[end, signal] += rate * INTERVAL / TICKS
+                self.counts[end, signal] += rate * INTERVAL / TICKS
             for position, name in enumerate(self.polled):
                 if position * 3 % TICKS == self._tick % TICKS:
                     self._poll(name)
             if "slurm" in self.silent:
                 self.engine.fail(JOBS, self.now, "squeue failed")
             else:
-                self.engine.ingest(JobList(JOBS, self.jobs, self.now))
+                self.engine.ingest(JobList(JOBS, self.jobs, self.now, self.drained))
             self.evaluate()
         return self
 
@@ -160,19 +163,23 @@ class Rig:
         if name in self.off | self.silent:
             self.engine.fail(self.target(name), self.now, "no reply")
             return
-        self.engine.learn(self.inventory(name))
+        if self.learning:
+            self.engine.learn(self.inventory(name))
         values = {}
         for end in self.ports[name]:
             values[Key(end, signals.UP)] = self.up(end)
             values[Key(end, signals.SPEED)] = int(self.speed(end) * GIGABIT) if self.up(end) else None
+            if self.shut and name not in self.nodes:
+                values[Key(end, signals.ENABLED)] = end not in self.shut
             for signal in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES):
-                values[Key(end, signal)] = int(self._counts[end, signal])
-        values |= {Key(e, s, "3" * bool(s.lane)): int(self._counts[e, s]) for e, s in self.rates if e.device == name}
+                values[Key(end, signal)] = int(self.counts[end, signal])
+        values |= {Key(e, s, "3" * bool(s.lane)): int(self.counts[e, s]) for e, s in self.rates if e.device == name}
         for (node, hca), count in self.queue_pairs.items():
             if node == name:
                 values[Key(nic(node, hca), signals.QUEUE_PAIRS, "rts")] = count
         shown = [None if (key.endpoint, key.signal) in self.unreadable else value for key, value in values.items()]
-        self.engine.ingest(Observation.of(self.target(name), tuple(values), shown, self.now, self.now))
+        seen = Observation.of(self.target(name), tuple(values), shown, self.now, self.now)
+        self.engine.ingest(replace(seen, boot=self.boots.get(name, "")))
 
     def _neighbors(self, end):
         far = self.peer[end]

@@ -263,3 +263,78 @@ tests:
         exp_samples: [{labels: '{rail="3"}', value: 5}]
       - expr: job_id:raild_job_transmit_bytes_per_second:sum + 0
         exp_samples: [{labels: '{job_id="7"}', value: 3}]
+
+  - name: failures, traffic and jobs
+    interval: 1m
+    input_series:
+      - {series: 'raild_finding{job="raild", instance="a", id="0", kind="leaf_isolated", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="0", summary="S0", action="Act.", url="u0"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="1", kind="spine_down", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="1", summary="S1", action="Act.", url="u1"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="2", kind="node_down", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="2", summary="S2", action="Act.", url="u2"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="3", kind="link_down", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="3", summary="S3", action="Act.", url="u3"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="4", kind="link_flapping", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="4", summary="S4", action="Act.", url="u4"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="5", kind="link_errors", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="5", summary="S5", action="Act.", url="u5"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="6", kind="congestion", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="6", summary="S6", action="Act.", url="u6"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="7", kind="pause_storm", severity="critical"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="7", summary="S7", action="Act.", url="u7"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="8", kind="cross_rail_traffic", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="8", summary="S8", action="Act.", url="u8"}', values: 1 1}
+      - {series: 'raild_finding{job="raild", instance="a", id="9", kind="job_stalled", severity="warning"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="9", summary="S9", action="Act.", url="u9"}', values: 1 1}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: RaildLeafIsolated
+        exp_alerts:
+          - exp_labels: {job: raild, id: 0, kind: leaf_isolated, severity: critical}
+            exp_annotations: {summary: "A leaf is cut off from the spines.", runbook: "docs/findings.md#leaf_isolated", description: S0. Act., link: u0}
+      - eval_time: 1m
+        alertname: RaildSpineDown
+        exp_alerts:
+          - exp_labels: {job: raild, id: 1, kind: spine_down, severity: warning}
+            exp_annotations: {summary: "A spine or core switch is down.", runbook: "docs/findings.md#spine_down", description: S1. Act., link: u1}
+      - eval_time: 1m
+        alertname: RaildNodeDown
+        exp_alerts:
+          - exp_labels: {job: raild, id: 2, kind: node_down, severity: critical}
+            exp_annotations: {summary: "A node has lost every link to the fabric.", runbook: "docs/findings.md#node_down", description: S2. Act., link: u2}
+      - eval_time: 1m
+        alertname: RaildLinkDown
+        exp_alerts:
+          - exp_labels: {job: raild, id: 3, kind: link_down, severity: critical}
+            exp_annotations: {summary: "A link that was up is down.", runbook: "docs/findings.md#link_down", description: S3. Act., link: u3}
+      - eval_time: 1m
+        alertname: RaildLinkFlapping
+        exp_alerts:
+          - exp_labels: {job: raild, id: 4, kind: link_flapping, severity: warning}
+            exp_annotations: {summary: "A link keeps going down and coming back.", runbook: "docs/findings.md#link_flapping", description: S4. Act., link: u4}
+      - eval_time: 1m
+        alertname: RaildLinkErrors
+        exp_alerts:
+          - exp_labels: {job: raild, id: 5, kind: link_errors, severity: warning}
+            exp_annotations: {summary: "A link is corrupting data.", runbook: "docs/findings.md#link_errors", description: S5. Act., link: u5}
+      - eval_time: 1m
+        alertname: RaildCongestion
+        exp_alerts:
+          - exp_labels: {job: raild, id: 6, kind: congestion, severity: warning}
+            exp_annotations: {summary: "A link is offered more than it can carry.", runbook: "docs/findings.md#congestion", description: S6. Act., link: u6}
+      - eval_time: 1m
+        alertname: RaildPauseStorm
+        exp_alerts:
+          - exp_labels: {job: raild, id: 7, kind: pause_storm, severity: critical}
+            exp_annotations: {summary: "A device is stopping its senders.", runbook: "docs/findings.md#pause_storm", description: S7. Act., link: u7}
+      - eval_time: 1m
+        alertname: RaildCrossRailTraffic
+        exp_alerts:
+          - exp_labels: {job: raild, id: 8, kind: cross_rail_traffic, severity: warning}
+            exp_annotations: {summary: "A job inside one unit loads the spines.", runbook: "docs/findings.md#cross_rail_traffic", description: S8. Act., link: u8}
+      - eval_time: 1m
+        alertname: RaildJobStalled
+        exp_alerts:
+          - exp_labels: {job: raild, id: 9, kind: job_stalled, severity: warning}
+            exp_annotations: {summary: "A job has stopped communicating.", runbook: "docs/findings.md#job_stalled", description: S9. Act., link: u9}

@@ -43,8 +43,13 @@ def test_uplinks(loads, speeds, sign, ratio, fires):
         rig.rates[uplinks[1], sign] = 5000
     rig.run(10)
     assert ecmp_ratios(rig)["leaf4", "spines"] == (ratio and pytest.approx(ratio))
-    assert rig.kinds_ever == ["ecmp_imbalance"] * fires + ["link_degraded"] * bool(speeds)
-    for finding in rig.report.findings[:fires]:
+    alone = fires and not speeds
+    assert rig.kinds_ever == ["ecmp_imbalance"] * alone + ["link_degraded"] * bool(speeds) + [
+        "link_down"
+    ] * loads.count(None)
+    if speeds:
+        assert any("spreads traffic unevenly" in line for line in rig.finding.evidence) == fires
+    for finding in rig.report.findings[:alone]:
         assert (finding.severity, finding.where) == ("warning", Where(switch="leaf4", rail=3, unit="leaf1"))
         assert finding.impact.jobs == (JobImpact("42", (3, 7, 11, 15)),)
         assert ("slower" in finding.action) == bool(speeds)
@@ -161,7 +166,7 @@ def test_lone_queue_pair_is_not_bad_hashing(count, severity, cause):
 def test_dead_member_is_not_skew():
     rig = Rig(dual="bond").run(1)
     rig.cut.add(rig.wire("gpu2", 3, 0))
-    assert one_port_full(rig).kinds_ever == []
+    assert one_port_full(rig).kinds_ever == ["link_down"]
 
 
 def test_bond_is_judged_on_its_members_speeds_and_not_on_its_own_counter():

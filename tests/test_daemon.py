@@ -1,37 +1,23 @@
 """The daemon and the commands as processes, against the simulator's real SNMP and SSH."""
 
-import asyncio
 import json
 import re
 import signal
 import socket
-import threading
-from concurrent.futures import Future
 
 import pytest
 
-from raild.sim.cluster import Cluster
-from raild.sim.servers import serving
+from raild.sim.hardware import Shape
 from tests.lab.daemon import RAILD, Raild, fetch
 from tests.lab.programs import Process, run, wait_for
+from tests.lab.simulation import Simulation
 
 
 @pytest.fixture
 def simulated(tmp_path):
-    """The simulator in a thread, and a configuration for one unit's rail-3 leaf and nodes."""
-    cluster, ready, stop = Cluster(), Future(), threading.Event()
-
-    async def serve():
-        async with serving(cluster, tmp_path) as targets:
-            ready.set_result(targets)
-            await asyncio.to_thread(stop.wait)
-
-    thread = threading.Thread(target=asyncio.run, args=[serve()])
-    thread.start()
-    targets = ready.result(30)
-    yield cluster, targets | {"switches": targets["switches"][3:4], "nodes": targets["nodes"][:4]}
-    stop.set()
-    thread.join()
+    """A configuration for one unit's rail-3 leaf and nodes."""
+    with Simulation(tmp_path, "healthy", Shape(), 1.0) as sim:
+        yield sim.cluster, sim.targets | {"switches": sim.targets["switches"][3:4], "nodes": sim.targets["nodes"][:4]}
 
 
 def ready(raild):
@@ -94,7 +80,7 @@ def test_hung_node_and_bad_jobs_file_cost_only_themselves(simulated, tmp_path):
             "up",
         ]
         assert "out of date" in located.stderr
-        assert "gpu002" in raild.command("locate", "198.18.3.20").stdout
+        assert "gpu002" in raild.command("locate", "198.18.48.20").stdout
         cluster.nodes["gpu001"].managed = True
         (tmp_path / "jobs.yml").write_text("[]")
         wait_for(lambda: raild.kinds() == [], "both to resolve")
@@ -139,30 +125,27 @@ def test_command_that_cannot_do_its_job_says_why_and_exits_2(tmp_path):
             assert message in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("scenario", "kind", "where", "evidence"),
-    [
-        ("leaf-down", "leaf_down", {"switch": "leaf04", "rail": 3, "unit": "leaf01"}, "4242, ranks 3, 11, 27, 43"),
-        ("ecmp-imbalance", "ecmp_imbalance", {"switch": "leaf04", "rail": 3, "unit": "leaf01"}, "ratio 2.50"),
-        ("qp-skew", "qp_skew", {"node": "gpu002", "hca": "mlx5_bond_3", "rail": 3, "unit": "leaf01"}, "ratio 1.25"),
-        (
-            "target-unreachable",
-            "target_unreachable",
-            {"switch": "leaf04", "rail": 3, "unit": "leaf01"},
-            "only management",
-        ),
-        ("monitor-blind", "monitor_blind", {}, "raild is blind"),
-    ],
-)
-def test_demo(tmp_path, scenario, kind, where, evidence):
-    demo = Process([*RAILD, "demo", "--listen", "127.0.0.1:0", "--scenario", scenario], tmp_path / "demo.log")
+def test_demo(tmp_path):
+    demo = Process([*RAILD, "demo", "--listen", "127.0.0.1:0"], tmp_path / "demo.log")
     try:
-        wait_for(lambda: "Ctrl-C" in demo.output or demo.popen.poll() is not None, "the finding", seconds=120)
+        wait_for(lambda: "CRITICAL" in demo.output or demo.popen.poll() is not None, "the finding", seconds=120)
         url = re.search(r"raild is at (\S+)", demo.output)[1]
-        findings = json.loads(fetch(f"{url}/api/v1/findings")[1])["findings"]
-        assert [(finding["kind"], finding["where"]) for finding in findings] == [(kind, where)]
-        assert evidence in demo.output.partition("No open findings.")[2]
+        finding = json.loads(fetch(f"{url}/api/v1/findings")[1])["findings"][0]
+        assert (finding["kind"], finding["where"]) == ("leaf_down", {"switch": "leaf04", "rail": 3, "unit": "leaf01"})
+        wait_for(lambda: "4242, ranks 3, 11, 27, 43" in demo.output.partition("No open findings.")[2], "the ranks")
     finally:
         status = demo.stop(signal.SIGINT)
         print(demo.output)
     assert (status, "Traceback" in demo.output) == (0, False)
+
+
+def test_sim_serves_a_fabric_that_check_can_read_and_spares_other_files(tmp_path):
+    folder = tmp_path / "sim"
+    sim = Process([*RAILD, "sim", folder, "--layout", "dual_leaf", "--gpus", "2"], tmp_path / "sim.log")
+    try:
+        wait_for(lambda: "Ctrl-C" in sim.output, "the simulator")
+        checked = json.loads(run(*RAILD, "check", "-c", folder / "raild.yml", "--connect", "--json").stdout)
+    finally:
+        assert sim.stop() == 0
+    assert (checked["fabric"]["layout"], checked["fabric"]["nodes"]) == ("dual_leaf", 8)
+    assert "did not write" in run(*RAILD, "sim", tmp_path, check=False).stderr

@@ -272,16 +272,19 @@ def test_dead_leaf_is_found_by_the_next_sweep_and_survives_the_state_file(tmp_pa
     assert (watch.run(1).kinds, watch.ever) == ([], {"leaf_down", "monitor_blind"})
 
 
-def test_rebooting_unit_raises_nothing():
+def test_rebooting_unit_is_one_note():
     plant = Plant()
     watch = Watch(plant).run(2)
     watch.off |= set(plant.units[1])
-    watch.run(6).off = {port for node in plant.units[1] for port in plant.ports(node)}
+    watch.run(6)
+    assert [(f.severity, f.summary) for f in watch.report.findings] == [("info", "several nodes are down or rebooting")]
+    watch.off = {port for node in plant.units[1] for port in plant.ports(node)}
     plant.anonymise(*watch.off)
     for gpu in range(4):
         watch.run(1).off -= {plant.port(node, gpu) for node in plant.units[1]}
     watch.run(6)
-    assert (watch.ever, len(watch.report.snapshot.fabric.gpu_nodes)) == (set(), 8)
+    assert (watch.ever, len(watch.report.snapshot.fabric.gpu_nodes)) == ({"node_down"}, 8)
+    assert watch.kinds == []
 
 
 def test_leaf_of_unidentified_adapters_is_watched_too():
@@ -296,9 +299,11 @@ def test_leaf_of_unidentified_adapters_is_watched_too():
 def test_own_leaf_without_uplinks_is_blindness_and_a_dead_spine_is_not():
     watch = Watch(Plant()).run(2)
     watch.off.add("spine1")
-    assert [finding.summary for finding in watch.run(5).report.findings] == ["spine1 does not answer in band"]
+    assert [finding.summary for finding in watch.run(5).report.findings] == [
+        "spine1 is down: leaves below it have fewer uplinks"
+    ]
     watch.off.add("spine2")
-    assert (watch.run(5).kinds, watch.ever) == (["monitor_blind"], {"target_unreachable", "monitor_blind"})
+    assert (watch.run(5).kinds, watch.ever) == (["leaf_isolated", "monitor_blind", "spine_down"], set(watch.kinds))
 
 
 def test_switches_beyond_a_break_are_one_finding():
@@ -309,6 +314,7 @@ def test_switches_beyond_a_break_are_one_finding():
     watch = Watch(plant).run(2)
     watch.off.add("core1")
     assert [finding.summary for finding in watch.run(5).report.findings] == [
+        "the uplink from spine1:33 to core1:1 is down",
         "core1 does not answer in band",
         "several switches of ib0 are out of sight, beyond others that do not answer",
     ]
@@ -330,7 +336,7 @@ def test_replaced_and_moved_hardware_leaves_no_ghost(description):
     del plant.cables[plant.port("gpu5", 1)], plant.cables["leaf2", 5]
     plant.cables |= {Port("gpu5", "new"): ("leaf6", 9), ("leaf2", 9): ("spine1", 40)}
     fabric = watch.run(6).report.snapshot.fabric
-    assert watch.kinds == ["port_order"]
+    assert [(f.kind, f.where.node) for f in watch.report.findings] == [("node_down", "gpu4"), ("port_order", "gpu5")]
     assert [(len(leaf.downlinks), len(leaf.uplinks)) for leaf in fabric.leaves] == [(4, 4)] * 8
     assert guid("leaf4") not in {switch.guid for switch in fabric.switches.values()}
 

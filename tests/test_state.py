@@ -1,11 +1,13 @@
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from raild.daemon.state import FILE_NAME, StateFile
 from raild.engine.engine import Saved
 from raild.model.errors import RaildError
+from raild.model.history import entry_key
 from tests.corpus import ROOT
 from tests.rig import Rig
 
@@ -28,7 +30,10 @@ def test_everything_comes_back_and_what_is_gone_does_not(rig, tmp_path):
             state.load()
             state.save(rig.engine.saved())
         saved = reopened(tmp_path)
-        assert saved == rig.engine.saved()
+        assert replace(saved, history=()) == replace(rig.engine.saved(), history=())
+        assert sorted(saved.history, key=entry_key) == sorted(
+            (e for e in rig.engine.saved().history if not e.over), key=entry_key
+        )
         assert list(saved.memory.inventories) == list(rig.engine.saved().memory.inventories)
         rig.off.clear()
         rig.run(2)

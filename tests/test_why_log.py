@@ -386,9 +386,10 @@ def why(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
 
-        def run(data, paths=("-",), **options):
+        def run(data, paths=("-",), url_given=False, **options):
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-            usual = {"job": None, "url": url, "url_given": False, "fabric_files": [], "as_json": False}
+            monkeypatch.setattr(why_log, "DEFAULT_URL", url)
+            usual = {"job": None, "at": None, "url": url * url_given, "fabric_files": [], "as_json": False}
             return why_log.explain(paths, **usual | options)
 
         yield run

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from raild import __version__
-from raild.cli import audit, check, demo, export, init, locate, run, status
+from raild.cli import audit, check, demo, export, forget, history, init, locate, maintenance, run, sim, status, why
 from raild.model.errors import RaildError
 from raild.model.names import printable
 
@@ -24,8 +24,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (run.run, demo.demo, init.init, check.check, status.status, locate.locate, audit.audit):
+_VERBS = (
+    run.run,
+    demo.demo,
+    init.init,
+    check.check,
+    status.status,
+    locate.locate,
+    why.why,
+    history.history,
+    audit.audit,
+    forget.forget,
+    sim.sim,
+)
+for verb in _VERBS:
     app.command()(verb)
+app.add_typer(maintenance.app, name="maintenance")
 app.add_typer(export.app, name="export")
 
 

@@ -36,6 +36,6 @@ def ask(url: str, route: str, **query: str | int | None) -> dict[str, Any]:
         document = None
     if isinstance(document, dict) and "ready" in document:
         return document
-    if isinstance(document, dict) and response.status in (400, 404) and "error" in document:
+    if isinstance(document, dict) and response.status in (400, 404, 503) and "error" in document:
         raise RaildError(str(document["error"]))
     raise RaildError(f"what answers at {url} is not raild; check --url")

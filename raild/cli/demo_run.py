@@ -15,26 +15,25 @@ from raild.cli.options import DEFAULT_URL
 from raild.daemon.config import DEFAULT_PORT, load
 from raild.daemon.daemon import Daemon, stop_signal
 from raild.daemon.state import StateFile
+from raild.detect.job_stalled import TALKED
 from raild.formats import finding_document
 from raild.model.errors import FormatError, RaildError
 from raild.serve import documents
-from raild.sim.cluster import Cluster
-from raild.sim.scenarios import SCENARIOS, Scenario
-from raild.sim.servers import serving
+from raild.sim.hardware import Shape
+from raild.sim.servers import Servers
+from raild.sim.staging import Stage
 from raild.sources.settings import split_address
 
-INTERVAL_SECONDS = 2
+INTERVAL_SECONDS = 1
 
 
-async def play(name: str, listen: str) -> None:
-    scenario = SCENARIOS.get(name.replace("_", "-"))
-    if scenario is None:
-        raise RaildError(f"there is no scenario {name!r}; choose one of {', '.join(SCENARIOS)}")
+async def play(name: str, layout: str, listen: str) -> None:
+    stage = Stage(name, Shape(layout), INTERVAL_SECONDS)
     _require_loopback(listen)
     stop = stop_signal()
-    cluster = Cluster(bonded=scenario.bonded)
     with tempfile.TemporaryDirectory(prefix="raild-demo-") as folder:
-        async with serving(cluster, Path(folder)) as targets:
+        servers = Servers(stage.cluster, Path(folder))
+        async with servers.running():
             path = Path(folder, "raild.yml")
             settings = {
                 "listen": listen,
@@ -42,12 +41,12 @@ async def play(name: str, listen: str) -> None:
                 "cluster": "demo",
                 "state_dir": "state",
             }
-            path.write_text(json.dumps(settings | targets))
+            path.write_text(json.dumps(settings | servers.targets))
             config = load(path)
             with StateFile(config.state_dir) as state:
                 daemon = Daemon(config, state)
                 async with daemon.running(), asyncio.TaskGroup() as tasks:
-                    story = tasks.create_task(_narrate(daemon, cluster, scenario))
+                    story = tasks.create_task(_narrate(daemon, servers, stage))
                     await stop.wait()
                     story.cancel()
 
@@ -62,30 +61,29 @@ def _require_loopback(listen: str) -> None:
     raise RaildError("the demo listens on loopback only; give --listen like 127.0.0.1:17245")
 
 
-async def _narrate(daemon: Daemon, cluster: Cluster, scenario: Scenario) -> None:
-    site = daemon.site
+async def _narrate(daemon: Daemon, servers: Servers, stage: Stage) -> None:
+    site, cluster = daemon.site, stage.cluster
     terminal.say(f"raild is at {daemon.url}  (metrics: {daemon.url}/metrics)", "bold")
     terminal.say(f"Polling {len(cluster.switches)} simulated switches by SNMP and {len(cluster.nodes)} nodes by SSH...")
-    while not all(target.up for target in site.report.snapshot.targets.values()) or site.report.findings:
+    while not all(target.up for target in site.report.snapshot.targets.values()):
         await site.changed.wait()
-    # A rate needs a second poll of every target.
-    second_round = site.report.snapshot.now + 1.2 * INTERVAL_SECONDS
+    # A rate needs a second poll of every target, and a job must be seen to work before it can be seen to stall.
+    second_round = site.report.snapshot.now + (TALKED + 3 if stage.scenario.needs_traffic else 2.2) * INTERVAL_SECONDS
     while site.report.snapshot.now < second_round:
         await site.changed.wait()
     terminal.say()
     status.show(documents.status(site))
     terminal.say()
-    terminal.say(f">>> {scenario.story}", "bold")
-    cluster.advance()
-    scenario.inject(cluster)
+    servers.catch_up()
+    terminal.say(f">>> {stage.strike().story}", "bold")
     injected = time.monotonic()
     url = "" if daemon.url == DEFAULT_URL else f" --url {daemon.url}"
     shown: set[str] = set()
     raild = "raild" if shutil.which("raild") else os.path.relpath(Path(sys.executable).with_name("raild"))
-    hint = f"In another terminal, try `{raild} status{url}` and `{raild} locate --job 4242 --rank 11{url}`."
+    hint = f"In another terminal, try `{raild} status{url}` and `{raild} why --job 4242{url}`."
     hint += " Ctrl-C stops."
     while True:
-        if hint and (shown or not scenario.finds_something):
+        if hint and (shown or not stage.scenario.kind):
             terminal.say()
             terminal.say(hint)
             hint = ""

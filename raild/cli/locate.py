@@ -16,7 +16,7 @@ _STATES = {True: ("up", ""), False: ("DOWN", "bold red"), None: ("unknown", "yel
 
 def locate(
     name: Annotated[
-        str | None, typer.Argument(help="NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID.")
+        str | None, typer.Argument(help="NODE, HCA, NODE:HCA, SWITCH, SWITCH:PORT, an IP address, a GID or a GUID.")
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="A running job.")] = None,
     rank: Annotated[int | None, typer.Option(metavar="N", min=0, help="One rank of it; all by default.")] = None,
@@ -33,12 +33,14 @@ def locate(
     if as_json:
         terminal.print_json(rows)
         return
+    between_switches = rows[0]["far_switch"] is not None
+    columns = (*_COLUMNS[5:], "far_switch", "far_port") if between_switches else _COLUMNS
     terminal.table(
-        ("job", *_COLUMNS[1:], "link"),
-        (([*map(row.get, _COLUMNS), _STATES[row["up"]][0]], _STATES[row["up"]][1]) for row in rows),
+        [*(key.removesuffix("_id").replace("_", " ") for key in columns), "link"],
+        (([*map(row.get, columns), _STATES[row["up"]][0]], _STATES[row["up"]][1]) for row in rows),
     )
     for key, basis, note in (
-        ("rank_basis", "assumed", "Ranks are assumed to run one to a GPU, node by node in the job's order."),
+        *(("rank_basis", basis, note) for basis, note in terminal.RANK_BASES.items()),
         ("rail_basis", "assumed", "The NIC of each GPU is assumed from their order."),
         ("rail_basis", "declared", "The NIC of each GPU is from the cabling table."),
         ("link_basis", "declared", "The switch and port are from the cabling table, not from LLDP."),
@@ -48,5 +50,5 @@ def locate(
             "Where the hca is missing, raild has not read that node, or found no NIC for that GPU.",
         ),
     ):
-        if any(row[key] == basis for row in rows):
+        if not between_switches and any(row[key] == basis for row in rows):
             terminal.say(note, "dim")

@@ -1,12 +1,41 @@
 """Options that several verbs take."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from raild.formats import when
+from raild.model.errors import FormatError
+
 DEFAULT_URL = "http://127.0.0.1:17245"
+
+
+def _list_scenarios(name: str) -> str:
+    if name == "list":
+        from raild.sim.scenarios import SCENARIOS
+
+        print("\n".join(f"{name:<20}{s.kind or '':<20}{', '.join(s.layouts)}" for name, s in SCENARIOS.items()))
+        raise typer.Exit
+    return name
+
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
 Url = Annotated[str, typer.Option("--url", envvar="RAILD_URL", metavar="URL", help="Where the daemon listens.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Scenario = Annotated[
+    str, typer.Option(metavar="NAME", callback=_list_scenarios, help="Such as leaf-down; `list` names them all.")
+]
+Layout = Annotated[str, typer.Option(metavar="NAME", help="rail, rail_only, top_of_rack or dual_leaf.")]
+DaemonConfig = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="FILE", help="The daemon's configuration, in place of --url.")
+]
+
+
+def moment(option: str, text: str | None) -> str | None:
+    """As Unix seconds, so that a time is in the zone of whoever typed it and not in the daemon's."""
+    try:
+        return None if text is None else f"{when.moment(text, time.time()):.3f}"
+    except FormatError as error:
+        raise FormatError(f"{option} {error}") from None

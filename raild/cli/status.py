@@ -51,6 +51,8 @@ def show(document: dict[str, Any]) -> None:
         terminal.say(f"{len(rails) - len(shown)} of {len(rails)} rails, counted by unit, are ok.")
     for note in (document["blind_spots"] if document["ready"] else []) + document["troubles"]:
         terminal.say(f"note: {note}", "yellow")
+    for window in document["maintenance"]:
+        terminal.say(f"maintenance: {window['target']} until {window['until']} ({window['user']}: {window['reason']})")
     for finding in document["findings"]:
         terminal.say()
         terminal.show_finding(finding)

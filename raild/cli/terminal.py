@@ -3,9 +3,10 @@
 import json
 import logging
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.padding import Padding
@@ -16,6 +17,32 @@ from raild.formats.wording import count, hosts, ranks_phrase
 from raild.model.names import printable
 
 COLOURS = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+RANK_BASES = {
+    "observed": "Ranks are observed: NCCL has told where each is.",
+    "assumed": "Ranks are assumed to run one to a GPU, node by node in the job's order.",
+    "unknown": "The order of the ranks is unknown: the job runs under Slurm's arbitrary distribution.",
+}
+
+
+class _Verdict(NamedTuple):
+    heading: str
+    style: str
+    status: int
+
+
+VERDICTS = {
+    "not_network": _Verdict("NOT THE NETWORK", "bold", 0),
+    "network": _Verdict("NETWORK", "bold red", 1),
+    "cannot_tell": _Verdict("CANNOT TELL", "bold yellow", 2),
+}
+
+
+def has_piped_input() -> bool:
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+    except (OSError, AttributeError, ValueError):
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
 def _console() -> Console:
@@ -56,14 +83,22 @@ def fabric_line(fabric: dict[str, Any]) -> str:
     return f"{fabric['layout']} layout: " + ", ".join(count(fabric[key], noun, key) for key, noun in nouns)
 
 
+def show_verdict(document: dict[str, Any]) -> None:
+    verdict = VERDICTS[document["verdict"]]
+    say(f"{verdict.heading}: {document['summary']}", verdict.style)
+    say(f"next step: {document['next_step']}")
+
+
 def show_finding(finding: dict[str, Any], *, dated: bool = True) -> None:
     say(
         f"{finding['severity'].upper()} {finding['kind']}: {finding['summary']}",
         COLOURS[finding["severity"]],
     )
     held = " (held open: raild cannot see it at present)" if finding["held"] else ""
+    held = f", ended {finding['ended']}" if finding.get("ended") else held
     impact = finding["impact"]
-    lines = [f"since:    {finding['since']}{held}"] * dated
+    lines = [f"since:    {finding['since']}{held}", f"id:       {finding['id']}"] * dated
+    lines += [f"muted:    {finding['muted']}"] if finding["muted"] else []
     lines += [f"unit:     {finding['where']['unit']}"] if "unit" in finding["where"] else []
     lines += [f"evidence: {line}" for line in finding["evidence"]]
     lines += [f"nodes:    {hosts(impact['nodes'])}"] if impact["nodes"] else []

@@ -1,5 +1,6 @@
 """`raild why --log`."""
 
+import contextlib
 import io
 import sys
 from collections.abc import Sequence
@@ -8,34 +9,33 @@ from typing import Any
 
 from raild.cli import fabric_input, terminal
 from raild.cli.client import ask
+from raild.cli.options import DEFAULT_URL
 from raild.formats import fabric_document
 from raild.formats.nccl_log import Log
 from raild.formats.wording import count, hosts, ranks_phrase
 from raild.model.errors import FormatError, RaildError
 from raild.model.names import printable
 from raild.triage import log as triage
-from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK, label
+from raild.triage.log_verdict import label
 
-_VERDICTS = {
-    NOT_NETWORK: ("NOT THE NETWORK", "bold", 0),
-    NETWORK: ("NETWORK", "bold red", 1),
-    CANNOT_TELL: ("CANNOT TELL", "bold yellow", 2),
-}
-_RANKS = {
-    "observed": "Ranks are observed: they are from the log's own Init lines.",
-    "assumed": "Ranks are assumed to run one to a GPU, node by node in the job's order.",
-}
 _MAX_SHOWN = 8
 
 
 def explain(
-    paths: Sequence[str], *, job: str | None, url: str, url_given: bool, fabric_files: Sequence[Path], as_json: bool
+    paths: Sequence[str],
+    job: str | None,
+    at: str | None,
+    url: str | None,
+    fabric_files: Sequence[Path],
+    *,
+    as_json: bool,
 ) -> int:
     """Print the report and return the exit status. The path "-" is standard input."""
     fabric = fabric_input.from_files(fabric_files, None) if fabric_files else None
     log = _read(paths)
     findings, ranks, lacking = [], [], []
     if fabric is None:
+        url_given, url = bool(url), url or DEFAULT_URL
         try:
             mapped, answer = ask(url, "fabric"), ask(url, "findings")
         except RaildError as error:
@@ -46,9 +46,13 @@ def explain(
             fabric, findings = fabric_document.load(mapped), answer["findings"]
             if answer["stale"] or not answer["ready"]:
                 lacking.append("a current map and findings: the daemon is starting or stuck; see `raild status`")
+            if at and not job:
+                findings = ask(url, "why", at=at)["findings"]
             if job:
+                with contextlib.suppress(RaildError):
+                    findings = ask(url, "why", job_id=job, at=at)["findings"]
                 try:
-                    ranks = ask(url, "locate", job_id=job)["links"]
+                    ranks = [row for row in ask(url, "locate", job_id=job)["links"] if row["rank"] is not None]
                 except RaildError as error:
                     lacking.append(f"the scheduler's ranks: {error}")
     document = triage.explain(log, fabric, findings, ranks, lacking)
@@ -56,7 +60,7 @@ def explain(
         terminal.print_json(document)
     else:
         _show(document)
-    return _VERDICTS[document["verdict"]][2]
+    return terminal.VERDICTS[document["verdict"]].status
 
 
 def _read(paths: Sequence[str]) -> Log:
@@ -80,9 +84,7 @@ def _read(paths: Sequence[str]) -> Log:
 
 
 def _show(document: dict[str, Any]) -> None:
-    heading, style, _ = _VERDICTS[document["verdict"]]
-    terminal.say(f"{heading}: {document['summary']}", style)
-    terminal.say(f"next step: {document['next_step']}")
+    terminal.show_verdict(document)
     for error in _section("First errors", document["first_errors"]):
         terminal.say(f"{error['kind']}, {count(error['count'], 'line')}: {_place(error)}", indent=2)
         terminal.say(error["text"], "dim", indent=4)
@@ -92,16 +94,13 @@ def _show(document: dict[str, Any]) -> None:
             ((_row(number, end), "") for number, path in enumerate(paths, 1) for end in path["ends"]),
         )
     for finding in _section("Findings on them", document["findings"]):
-        if finding.get("ended"):
-            terminal.say(f"ENDED {finding['kind']}: {finding['summary']} ({finding['since']} to {finding['ended']})")
-        else:
-            terminal.show_finding(finding)
+        terminal.show_finding(finding)
     for group in _section("Consequences", document["consequences"]):
         ranks = f" ({ranks_phrase(group['ranks'], 8)})" if group["ranks"] else ""
         terminal.say(f"{group['kind']}, {count(group['count'], 'line')}{ranks}, from {_line(group['first'])}", indent=2)
     terminal.say()
     if document["rank_basis"]:
-        terminal.say(_RANKS[document["rank_basis"]])
+        terminal.say(terminal.RANK_BASES[document["rank_basis"]])
     for key in ("lacking", "left_out"):
         for note in document[key]:
             terminal.say(f"{key.replace('_', ' ')}: {note}", "yellow")

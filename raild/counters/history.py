@@ -1,13 +1,14 @@
 """One device's counters over time: wraps are undone, and resets and impossible jumps count for nothing."""
 
-from collections.abc import Hashable, Iterable
+import math
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raild.counters.layout import Layout, Series
+from raild.counters.layout import Layout
 from raild.model.observation import Endpoint, Observation
 from raild.model.signals import UP, Signal
 
@@ -17,6 +18,10 @@ WINDOW_INTERVALS = 3
 CACHE_SECONDS = 10.0
 # The bound, per second, on a counter whose link speed is unknown or that does not count bytes: 3.2 Tb/s.
 CEILING = 4e11
+# The times at which a link fell are kept for this many intervals, and up to this many.
+FALLS_INTERVALS, MAX_FALLS = 60, 100
+# Some agents work ifLastChange out anew for each request, so it can move a little by itself.
+_LAST_CHANGE_JITTER_TICKS = 10
 
 _ZERO = np.uint64(0)
 _NEVER = float("-inf")
@@ -25,8 +30,9 @@ _A = TypeVar("_A", bound=np.generic)
 
 class LinkState(NamedTuple):
     up: bool
-    # When it was last seen up, and since when it has been up at every poll; on the monotonic clock.
+    # When it was last seen up and down, and since when it has been up at every poll; on the monotonic clock.
     last_up: float
+    last_down: float
     up_since: float
 
 
@@ -44,15 +50,22 @@ class Reading:
     growth: NDArray[np.uint64]
     # Per second; NaN where unknown.
     rates: NDArray[np.float64]
+    # The same since the observation before alone: quicker, but an agent's cache can halve or double them.
+    last_rates: NDArray[np.float64]
     # Whether a link went down, or came up, since the observation before.
     link_fell: bool
     link_rose: bool
     speed_changed: bool
     last_up: NDArray[np.float64]
+    last_down: NDArray[np.float64]
     up_since: NDArray[np.float64]
+    # For each link that fell of late, the time of the observation that showed each fall.
+    falls: Mapping[Endpoint, tuple[float, ...]]
+    # When it was last seen to have restarted.
+    rebooted: float
 
     def find(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
-        position = self.layout.index.get(Series(endpoint, signal, lane))
+        position = self.layout.index.get((endpoint, signal, lane))
         return position if position is not None and self.valid[position] else None
 
     def value(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
@@ -61,11 +74,19 @@ class Reading:
 
     def link_state(self, endpoint: Endpoint) -> LinkState | None:
         at = self.find(endpoint, UP)
-        return None if at is None else LinkState(bool(self.values[at]), self.last_up[at], self.up_since[at])
+        if at is None:
+            return None
+        return LinkState(bool(self.values[at]), self.last_up[at], self.last_down[at], self.up_since[at])
 
-    def rate(self, endpoint: Endpoint, signal: Signal) -> float | None:
+    def rate(self, endpoint: Endpoint, signal: Signal, *, last: bool = False) -> float | None:
         position = self.find(endpoint, signal)
-        return None if position is None or np.isnan(self.rates[position]) else float(self.rates[position])
+        rate = math.nan if position is None else float((self.last_rates if last else self.rates)[position])
+        return None if math.isnan(rate) else rate
+
+    def having(self, signal: Signal, flags: NDArray[np.bool_]) -> list[Endpoint]:
+        """The endpoints whose series of this signal is valid and flagged."""
+        at = self.layout.of_signal.get(signal)
+        return [] if at is None else [self.layout.series[i].endpoint for i in at[flags[at] & self.valid[at]]]
 
 
 class _Step(NamedTuple):
@@ -79,7 +100,9 @@ class History:
         self._interval = interval
         self._by_lane = by_lane
         self._layout = Layout()
-        self._boot = ""
+        self._boot: str | None = None
+        self._rebooted = _NEVER
+        self._falls: dict[Endpoint, tuple[float, ...]] = {}
         self._steps: list[_Step] = []
         # For each key, its last valid value and when that was read.
         self._last = np.zeros(0, dtype=np.uint64)
@@ -89,13 +112,15 @@ class History:
         self._totals = np.zeros(0, dtype=np.uint64)
         self._growth = np.zeros(0, dtype=np.uint64)
         self._last_up = np.zeros(0, dtype=np.float64)
+        self._last_down = np.zeros(0, dtype=np.float64)
         self._up_since = np.zeros(0, dtype=np.float64)
 
     def add(self, observation: Observation) -> Reading:
         if observation.keys != self._layout.keys:
             self._adopt(Layout(observation.keys, by_lane=self._by_lane))
         layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
-        rebooted, self._boot = observation.boot != self._boot, observation.boot
+        rebooted, self._boot = self._boot not in (None, observation.boot), observation.boot
+        self._rebooted = now if rebooted else self._rebooted
 
         seconds = now - self._last_time
         comparable = valid & (seconds > 0)
@@ -125,12 +150,51 @@ class History:
         stayed_up = layout.any(up & ~changed & (seconds <= WINDOW_INTERVALS * self._interval) & (not rebooted))
         self._up_since = np.where(stayed_up, self._up_since, now)
         self._last_up = np.where(layout.any(up), now, self._last_up)
+        self._last_down = np.where(layout.any(layout.is_link_state & valid & ~up), now, self._last_down)
+        moved = layout.is_last_change & comparable & ~fell & (values - self._last > _LAST_CHANGE_JITTER_TICKS)
+        self._count_falls(now, changed, fell, moved & (not rebooted), increase)
         self._last = np.where(valid, values, self._last)
         self._last_time = np.where(valid, now, self._last_time)
         rates = self._rates(now, increase, np.where(sound, seconds, 0.0))
-        events = bool((changed & fell).any()), bool((changed & ~fell).any()), speed_changed
-        columns = (seen, self._totals, self._growth, rates)
-        return Reading(layout, now, observation.received, *columns, *events, self._last_up, self._up_since)
+        return Reading(
+            layout,
+            now,
+            observation.received,
+            seen,
+            self._totals,
+            self._growth,
+            rates,
+            self._mean(self._steps[-1:]),
+            bool((changed & fell).any()),
+            bool((changed & ~fell).any()),
+            speed_changed,
+            self._last_up,
+            self._last_down,
+            self._up_since,
+            self._falls,
+            self._rebooted,
+        )
+
+    def _count_falls(
+        self,
+        now: float,
+        changed: NDArray[np.bool_],
+        fell: NDArray[np.bool_],
+        moved: NDArray[np.bool_],
+        increase: NDArray[np.uint64],
+    ) -> None:
+        """A fall between two polls shows in a counter, or as a time of last change that moved for no change seen."""
+        keys = self._layout.keys
+        counts = {keys[i].endpoint: 1 for i in np.flatnonzero(moved)}
+        counts |= {keys[i].endpoint: int(fell[i]) for i in np.flatnonzero(changed)}
+        for i in np.flatnonzero(self._layout.is_fall_count & (increase > 0)):
+            counts[keys[i].endpoint] = min(int(increase[i]), MAX_FALLS)
+        since = now - FALLS_INTERVALS * self._interval
+        self._falls = {
+            end: times[-MAX_FALLS:]
+            for end in self._falls.keys() | counts.keys()
+            if (times := tuple(t for t in self._falls.get(end, ()) if t > since) + (now,) * counts.get(end, 0))
+        }
 
     def _line_rates(self, observation: Observation) -> NDArray[np.float64]:
         layout = self._layout
@@ -145,8 +209,11 @@ class History:
         recent = seconds <= 2 * window
         step = _Step(now, np.where(recent, increase.astype(np.float64), 0.0), np.where(recent, seconds, 0.0))
         self._steps = [old for old in self._steps if now - old.time < window - self._interval / 2] + [step]
-        covered = np.sum([step.seconds for step in self._steps], axis=0)
-        rates = np.sum([step.increase for step in self._steps], axis=0) / np.where(covered > 0, covered, 1.0)
+        return self._mean(self._steps)
+
+    def _mean(self, steps: list[_Step]) -> NDArray[np.float64]:
+        covered = np.sum([step.seconds for step in steps], axis=0)
+        rates = np.sum([step.increase for step in steps], axis=0) / np.where(covered > 0, covered, 1.0)
         return np.where(self._layout.any(covered > 0), self._layout.add_up_floats(rates), np.nan)
 
     def _adopt(self, layout: Layout) -> None:
@@ -157,6 +224,7 @@ class History:
         self._started = _move(self._started, series, False)
         self._totals, self._growth = _move(self._totals, series, 0), _move(self._growth, series, 0)
         self._last_up, self._up_since = _move(self._last_up, series, _NEVER), _move(self._up_since, series, 0)
+        self._last_down = _move(self._last_down, series, _NEVER)
         self._layout = layout
 
 

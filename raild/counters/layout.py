@@ -21,7 +21,8 @@ class Series(NamedTuple):
 class Layout:
     def __init__(self, keys: tuple[Key, ...] = (), *, by_lane: bool = False) -> None:
         self.keys = keys
-        self.index: dict[Series, int] = {}
+        # A plain tuple finds a Series too, and is quicker to make.
+        self.index: dict[tuple[Endpoint, Signal, str], int] = {}
         members = []
         for position, key in enumerate(keys):
             lanes = [key.lane] if not key.signal.counter else ["", key.lane] if by_lane and key.lane else [""]
@@ -33,8 +34,16 @@ class Layout:
         self.is_32_bit = np.array([key.bits == 32 for key in keys], dtype=np.bool_)
         self.is_link_state = np.array([key.signal is signals.UP for key in keys], dtype=np.bool_)
         self.is_speed = np.array([key.signal is signals.SPEED for key in keys], dtype=np.bool_)
+        self.is_fall_count = np.array([key.signal is signals.LINK_DOWNS for key in keys], dtype=np.bool_)
+        self.is_last_change = np.array([key.signal is signals.LAST_CHANGE for key in keys], dtype=np.bool_)
+        self.series = [Series(*series) for series in self.index]
+        by_signal: dict[Signal, list[int]] = {}
+        for position, (_, signal, lane) in enumerate(self.series):
+            by_signal.setdefault(signal, []).extend(() if lane else [position])
+        # The series that are not of one lane.
+        self.of_signal = {signal: np.array(found, dtype=np.intp) for signal, found in by_signal.items()}
         self.has_link_state = bool(self.is_link_state.any())
-        self.series_is_counter = np.array([series.signal.counter for series in self.index], dtype=np.bool_)
+        self.series_is_counter = np.array([signal.counter for _, signal, _ in self.index], dtype=np.bool_)
 
         speeds: dict[Endpoint, list[int]] = {}
         for position, key in enumerate(keys):

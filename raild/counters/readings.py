@@ -1,6 +1,6 @@
 """The readings of all devices at one moment, with questions about links that either end can answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from raild.counters.history import Reading
@@ -15,6 +15,7 @@ STALE_INTERVALS = 3
 _OPPOSITE = {
     signals.RECEIVE_BYTES: signals.TRANSMIT_BYTES,
     signals.RECEIVE_PAUSES: signals.TRANSMIT_PAUSES,
+    signals.RECEIVE_PAUSE_TIME: signals.TRANSMIT_PAUSE_TIME,
 }
 _OPPOSITE |= {other: one for one, other in _OPPOSITE.items()} | {signals.RECEIVE_WAIT: signals.TRANSMIT_WAIT}
 
@@ -45,12 +46,40 @@ class Readings:
         return None
 
     def value(self, endpoint: Endpoint | None, signal: Signal, lane: str = "") -> int | None:
-        reading = self.source(endpoint, signal, lane)
-        return reading.value(endpoint, signal, lane) if endpoint and reading else None
+        for reading in self.fresh.get(endpoint.device, ()) if endpoint else ():
+            if endpoint and (at := reading.find(endpoint, signal, lane)) is not None:
+                return int(reading.values[at])
+        return None
 
-    def rate(self, endpoint: Endpoint | None, signal: Signal) -> float | None:
+    def rate(self, endpoint: Endpoint | None, signal: Signal, *, last: bool = False) -> float | None:
         reading = self.source(endpoint, signal)
-        return reading.rate(endpoint, signal) if endpoint and reading else None
+        return reading.rate(endpoint, signal, last=last) if endpoint and reading else None
+
+    def nic_rate(self, nic: Nic, signal: Signal, *, last: bool = False) -> float | None:
+        rates = [self.rate(*meter, last=last) for meter in self.nic_meters(nic, signal)]
+        return sum(filter(None, rates)) if rates and None not in rates else None
+
+    def either_rate(self, near: Endpoint | None, far: Endpoint | None, signal: Signal) -> float | None:
+        meter = self.meter(near, far, signal)
+        return self.rate(*meter) if meter else None
+
+    def rising(self, *wanted: Signal) -> Iterator[Endpoint]:
+        """Where any of these counters has grown of late. Detectors look closely at these alone."""
+        for reading in (reading for readings in self.fresh.values() for reading in readings):
+            growing = reading.rates > 0
+            yield from (end for signal in wanted for end in reading.having(signal, growing))
+
+    def down(self) -> Iterator[Endpoint]:
+        for reading in self.links.values():
+            yield from reading.having(signals.UP, reading.values == 0)
+
+    def falls(self, endpoint: Endpoint) -> tuple[float, ...]:
+        """As the source that has seen the most tells them."""
+        return max((r.falls.get(endpoint, ()) for r in self.fresh.get(endpoint.device, ())), key=len, default=())
+
+    def as_of(self, ends: Iterable[Endpoint | None]) -> float:
+        """When the latest of their devices was read; 0 if none is fresh."""
+        return max((r.time for end in ends if end for r in self.fresh.get(end.device, ())), default=0.0)
 
     def link_up(self, link: Link) -> bool | None:
         """Down if either end says so."""

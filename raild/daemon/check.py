@@ -107,7 +107,7 @@ def _has(target: Target, snapshot: Snapshot, saved: Saved) -> dict[str, bool]:
         (series.endpoint.scope, series.signal)
         for device in devices
         for reading in snapshot.readings.fresh.get(device, ())
-        for series, valid in zip(reading.layout.index, reading.valid, strict=True)
+        for series, valid in zip(reading.layout.series, reading.valid, strict=True)
         if valid
     }
     has = {name: needed in seen for name, needed in _EVIDENCE[target.source].items()}

@@ -95,6 +95,7 @@ class NodeGroup(_Group):
 class JobSources(Section):
     slurm: SlurmSettings | None = None
     file: RelativePath | None = None
+    stall_after: Duration | None = None
 
 
 class MetricOptions(Section):
@@ -109,6 +110,7 @@ class Settings(Section):
     cluster: str = ""
     external_url: Annotated[str, AfterValidator(_check_url)] | None = None
     state_dir: RelativePath | None = None
+    history_retention: Duration = 30 * 86400.0
     switches: Annotated[tuple[SwitchGroup, ...], BeforeValidator(_nothing_or_list)] = ()
     infiniband: Annotated[tuple[InfinibandSettings, ...], BeforeValidator(_one_or_several)] = ()
     nodes: Annotated[tuple[NodeGroup, ...], BeforeValidator(_nothing_or_list)] = ()

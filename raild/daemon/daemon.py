@@ -9,19 +9,26 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from aiohttp import web
 
 from raild.daemon import config as configuration
 from raild.daemon import systemd
+from raild.daemon.archive import StoredArchive
 from raild.daemon.config import DEFAULT_PORT, Config
+from raild.daemon.inbox import Inbox
 from raild.daemon.poller import Poller
+from raild.daemon.rank_finder import find_ranks_forever
 from raild.daemon.state import StateFile
 from raild.daemon.targets import Recipe, recipes
 from raild.engine.engine import Engine, Saved
 from raild.model.errors import RaildError
+from raild.model.maintenance import Window
+from raild.model.observation import Target
 from raild.serve.app import application
 from raild.serve.site import Site
+from raild.sources.base import Source
 from raild.sources.settings import split_address
 
 log = logging.getLogger("raild")
@@ -43,6 +50,9 @@ class Daemon:
         self._alert_until = 0.0
         self._configure(config)
         self.site = Site(self._engine.evaluate(time.monotonic(), time.time()))
+        self._inbox = Inbox(state.path.parent, self._engine, self._evaluate)
+        self.site.archive = StoredArchive(state.path, self._engine.history)
+        self.site.inbox = {"folder": str(self._inbox.folder), "daemon": self._inbox.token}
         # Where it listens, once it does.
         self.url = ""
 
@@ -62,6 +72,8 @@ class Daemon:
                     self._save_forever(),
                     self._reload_forever(tasks),
                     self._watchdog(),
+                    self._inbox.serve_forever(),
+                    find_ranks_forever(self.site, self._engine, self._source_of),
                 )
                 own = [tasks.create_task(loop) for loop in loops]
                 systemd.notify("READY=1")
@@ -98,7 +110,13 @@ class Daemon:
         }
         targets = [poller.target for poller in self._pollers.values()]
         settings = config.settings
-        self._engine.configure(config.declared, targets, settings.interval, by_lane=settings.metrics.queue_detail)
+        self._engine.configure(
+            config.declared,
+            targets,
+            settings.interval,
+            by_lane=settings.metrics.queue_detail,
+            stall_after=settings.jobs.stall_after,
+        )
         self._config = config
 
     def _start_pollers(self, tasks: asyncio.TaskGroup) -> None:
@@ -108,6 +126,9 @@ class Daemon:
         for position, recipe in enumerate(new):
             delay = position * min(STAGGER_SECONDS, self._config.settings.interval / len(new))
             self._tasks[recipe] = tasks.create_task(self._pollers[recipe].run(delay))
+
+    def _source_of(self, target: Target) -> Source | None:
+        return next((poller.source for poller in self._pollers.values() if poller.target == target), None)
 
     def _on_change(self) -> None:
         # The verdict on a leaf can also turn when a device falls overdue, which no event marks.
@@ -133,6 +154,7 @@ class Daemon:
 
     def _evaluate(self) -> None:
         before = {finding.id: finding for finding in self.site.report.findings}
+        windows = {window.id for window in self.site.report.windows}
         report = self._engine.evaluate(time.monotonic(), time.time())
         self.site.publish(report)
         for finding in report.findings:
@@ -140,6 +162,11 @@ class Daemon:
                 log.warning("opened %s (%s): %s", finding.kind, finding.severity, finding.summary)
         for finding in before.values():
             log.info("closed %s: %s", finding.kind, finding.summary)
+        windows -= {window.id for window in report.windows}
+        for ended in (e for e in self._engine.history() if windows and isinstance(e, Window) and e.id in windows):
+            log.warning(
+                "maintenance of %s has ended: %s", ended.target, "; ".join(ended.problems) or "all is as before"
+            )
         up = sum(status.up for status in report.snapshot.targets.values())
         systemd.notify(f"STATUS={up} of {len(self._pollers)} targets up, {len(report.findings)} findings open")
 
@@ -153,12 +180,12 @@ class Daemon:
                 changed = self.site.changed
                 await asyncio.get_running_loop().run_in_executor(writer, self._save, self._engine.saved())
         finally:
-            writer.submit(self._save, self._engine.saved())
+            writer.submit(self._save, replace(self._engine.saved(), history=self._engine.history()))
             writer.shutdown()
 
     def _save(self, saved: Saved) -> None:
         try:
-            self._state.save(saved)
+            self._state.save(saved, time.time() - self._config.settings.history_retention)
             self.site.state_ok = True
         except RaildError as error:
             if self.site.state_ok:

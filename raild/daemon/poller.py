@@ -34,14 +34,14 @@ class Poller:
         on_change: Callable[[], None] = lambda: None,
         patience: float = 15,
     ) -> None:
-        self._source = recipe.make()
-        self.target = self._source.target
+        self.source = recipe.make()
+        self.target = self.source.target
         self._recipe = recipe
         self._engine = engine
         self._on_change = on_change
         interval = recipe.interval
-        self._source.publish = self._ingest
-        self._deadline = self._source.deadline or max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
+        self.source.publish = self._ingest
+        self._deadline = self.source.deadline or max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
         self._patience = max(3 * interval, patience)
         self._discovery: asyncio.Task[str | None] | None = None
         self._discovered = False
@@ -56,7 +56,7 @@ class Poller:
         if self._discovery:
             self._discovery.cancel()
             await asyncio.wait([self._discovery])
-        await self._source.close()
+        await self.source.close()
 
     async def run(self, delay: float) -> None:
         async with self:
@@ -80,7 +80,7 @@ class Poller:
             self._engine.fail(self.target, now, message, now - started, pending=isinstance(error, _StillDiscovering))
             self._set_error(message)
             return
-        if self._failures > 1 or self._source.wants_discovery or link_rose:
+        if self._failures > 1 or self.source.wants_discovery or link_rose:
             self._follow_up()
         self._set_error(None)
         self._rediscover_if_due()
@@ -93,7 +93,7 @@ class Poller:
         return any(reading.link_rose for reading in readings)
 
     async def _read(self) -> Answer:
-        self._source.remembered = self._engine.remembered(self.target.name)
+        self.source.remembered = self._engine.remembered(self.target.name)
         if self._discovered:
             with contextlib.suppress(DeviceChanged):
                 return await self._sweep()
@@ -111,7 +111,7 @@ class Poller:
     async def _sweep(self) -> Answer:
         try:
             async with asyncio.timeout(self._deadline):
-                return await self._source.sweep()
+                return await self.source.sweep()
         except TimeoutError:
             raise SourceError(f"no complete answer within {self._deadline:g} s") from None
 
@@ -120,7 +120,7 @@ class Poller:
         limit = MAX_DISCOVERY_SECONDS if self.target.kind in ("switch", "subnet") else 4 * self._patience
         try:
             async with asyncio.timeout(limit):
-                inventory = await self._source.discover()
+                inventory = await self.source.discover()
         except TimeoutError:
             problem = f"discovery did not finish within {limit:g} s"
         except Exception as error:

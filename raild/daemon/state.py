@@ -1,18 +1,21 @@
-"""The state file: one SQLite table of JSON records, with its format version in user_version."""
+"""The state file: SQLite, with a table of JSON records and one of history, and its format version in user_version."""
 
 import fcntl
 import logging
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from raild.daemon import archive
 from raild.engine.engine import Saved
 from raild.model.errors import RaildError
 from raild.model.finding import Finding
+from raild.model.history import Entry, entry_key
 from raild.model.inventory import NodeInventory, SwitchInventory
 from raild.model.job import Job
 from raild.model.subnet import Survey
@@ -32,6 +35,8 @@ _KINDS: dict[str, TypeAdapter[Any]] = {
     "units": TypeAdapter(dict[str, str]),
     "finding": TypeAdapter(Finding),
     "jobs": TypeAdapter(tuple[Job, ...]),
+    "drained": TypeAdapter(frozenset[str]),
+    "accepted": TypeAdapter(str),
 }
 
 _Records = dict[tuple[str, str], Any]
@@ -41,8 +46,9 @@ class StateFile:
     """Locked for as long as it is open: the daemon is its only writer."""
 
     def __init__(self, directory: Path) -> None:
-        self._path = directory / FILE_NAME
+        self.path = directory / FILE_NAME
         self._written: _Records = {}
+        self._archived: dict[tuple[str, str, float], Entry] = {}
         try:
             directory.mkdir(parents=True, exist_ok=True)
             self._lock = (directory / "lock").open("w")
@@ -61,39 +67,42 @@ class StateFile:
         self._lock.close()
 
     def load(self) -> Saved:
-        if not self._path.exists():
+        if not self.path.exists():
             return Saved()
         try:
-            with closing(sqlite3.connect(self._path)) as database:
+            with closing(sqlite3.connect(self.path)) as database:
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:
                     raise RaildError(
-                        f"{self._path} has format {version}, from a newer raild; this one reads up to "
+                        f"{self.path} has format {version}, from a newer raild; this one reads up to "
                         f"{FORMAT_VERSION}. Upgrade raild, or set another state_dir"
                     )
                 rows = database.execute("SELECT kind, key, body FROM records").fetchall() if version else []
+                history = tuple(archive.read(database, "NOT over"))
             records = {(kind, key): _KINDS[kind].validate_json(body) for kind, key, body in rows}
-            saved = _from_records(records)
+            saved = replace(_from_records(records), history=history)
         except (sqlite3.DatabaseError, ValueError, KeyError) as error:
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_IOERR")):
-                raise RaildError(f"cannot read {self._path}: {error}; check its owner and its disk") from None
-            aside = self._path.with_name(f"{FILE_NAME}.damaged-{time.time_ns()}")
-            self._path.rename(aside)
-            log.error("%s is damaged; moved it to %s and starting with no memory of the fabric", self._path, aside)
+                raise RaildError(f"cannot read {self.path}: {error}; check its owner and its disk") from None
+            aside = self.path.with_name(f"{FILE_NAME}.damaged-{time.time_ns()}")
+            self.path.rename(aside)
+            log.error("%s is damaged; moved it to %s and starting with no memory of the fabric", self.path, aside)
             return Saved()
         self._written = records
         return saved
 
-    def save(self, saved: Saved) -> None:
-        """Writes what has changed, in one transaction."""
+    def save(self, saved: Saved, oldest: float = 0.0) -> None:
+        """Writes what has changed, in one transaction, and drops the history that ended before `oldest`."""
         records = _to_records(saved)
-        written = self._written if self._path.exists() else {}
+        written = self._written if self.path.exists() else {}
         changed = [key for key, value in records.items() if written.get(key) is not value and written.get(key) != value]
         gone = written.keys() - records.keys()
-        if not changed and not gone:
+        history = {entry_key(entry): entry for entry in saved.history}
+        news = [entry for key, entry in history.items() if not written or self._archived.get(key) is not entry]
+        if not changed and not gone and not news:
             return
         try:
-            with closing(sqlite3.connect(self._path)) as database, database:
+            with closing(sqlite3.connect(self.path)) as database, database:
                 database.execute("BEGIN")
                 database.execute(
                     "CREATE TABLE IF NOT EXISTS records (kind TEXT, key TEXT, body TEXT, PRIMARY KEY (kind, key))"
@@ -104,9 +113,10 @@ class StateFile:
                     "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
                     [(*key, _KINDS[key[0]].dump_json(records[key]).decode()) for key in changed],
                 )
+                archive.write(database, news, oldest)
         except sqlite3.Error as error:
-            raise RaildError(f"cannot write {self._path}: {error}") from None
-        self._written = records
+            raise RaildError(f"cannot write {self.path}: {error}") from None
+        self._written, self._archived = records, history
 
 
 def _to_records(saved: Saved) -> _Records:
@@ -119,6 +129,8 @@ def _to_records(saved: Saved) -> _Records:
         ("units", ""): dict(memory.unit_names),
         **{("finding", finding.id): finding for finding in saved.findings},
         **{("jobs", name): jobs for name, jobs in saved.jobs.items()},
+        **{("drained", name): nodes for name, nodes in saved.drained.items()},
+        **{("accepted", id): summary for id, summary in saved.accepted.items()},
     }
 
 
@@ -133,4 +145,4 @@ def _from_records(records: _Records) -> Saved:
         records.get(("units", ""), {}),
         of("subnet"),
     )
-    return Saved(memory, tuple(of("finding").values()), of("jobs"))
+    return Saved(memory, tuple(of("finding").values()), of("jobs"), of("drained"), of("accepted"))

@@ -2,18 +2,43 @@
 
 from collections.abc import Callable, Iterable
 
-from raild.detect import ecmp, leaf_down, miscabling, qp_skew, sight
+from raild.detect import (
+    congestion,
+    cross_rail,
+    ecmp,
+    job_stalled,
+    leaf_down,
+    leaf_isolated,
+    link_down,
+    link_errors,
+    link_flapping,
+    miscabling,
+    node_down,
+    qp_skew,
+    sight,
+    spine_down,
+)
+from raild.detect.causes import fold
 from raild.detect.snapshot import Snapshot
-from raild.detect.verdict import Verdict, fold
+from raild.detect.verdict import Verdict
 
 DETECTORS: tuple[Callable[[Snapshot], Iterable[Verdict]], ...] = (
     leaf_down.detect,
+    leaf_isolated.detect,
+    spine_down.detect,
+    node_down.detect,
+    link_down.detect,
+    link_flapping.detect,
+    link_errors.detect,
     sight.detect,
     ecmp.detect,
     qp_skew.detect,
+    congestion.detect,
+    cross_rail.detect,
+    job_stalled.detect,
     miscabling.detect,
 )
 
 
 def judge(snapshot: Snapshot) -> list[Verdict]:
-    return fold([verdict for detect in DETECTORS for verdict in detect(snapshot)], snapshot.open)
+    return fold(snapshot, [verdict for detect in DETECTORS for verdict in detect(snapshot)])

@@ -102,8 +102,7 @@ class Balance:
 def measure(readings: Readings, members: Sequence[Member]) -> Balance:
     down = tuple(member for member in members if readings.link_up(member.link) is False)
     live = [member for member in members if member not in down]
-    devices = (end.device for member in members for end in (member.link.lower, member.link.upper) if end)
-    as_of = max((reading.time for name in devices for reading in readings.fresh.get(name, ())), default=0.0)
+    as_of = readings.as_of(end for member in members for end in member.link.ends)
     if len(live) < 2:
         return Balance((), down, as_of, single=bool(as_of))
     loads = []

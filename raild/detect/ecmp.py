@@ -16,6 +16,7 @@ from raild.model import signals
 from raild.model.fabric import Link, Switch, Tier
 from raild.model.finding import Finding, Severity, Where, finding_id
 from raild.model.names import natural
+from raild.model.observation import Endpoint, switch_port
 
 UNEVEN_RATIO = 1.25
 BUSY_UTILISATION = 0.2
@@ -55,6 +56,19 @@ def groups(snapshot: Snapshot) -> Iterator[Group]:
                 yield Group(switch, "+".join(names), leaves, _measure(snapshot, switch, links))
 
 
+def ids_by_sender(snapshot: Snapshot) -> dict[Endpoint | None, str]:
+    """For each port that sends in a group, the id of the group's finding."""
+    return {
+        switch_port(group.switch.name, load.member.name): _id(group)
+        for group in groups(snapshot)
+        for load in group.balance.loads
+    }
+
+
+def _id(group: Group) -> str:
+    return finding_id("ecmp_imbalance", group.switch.name, group.name)
+
+
 def _measure(snapshot: Snapshot, switch: Switch, links: list[Link]) -> Balance:
     members = []
     for link in links:
@@ -67,7 +81,7 @@ def _measure(snapshot: Snapshot, switch: Switch, links: list[Link]) -> Balance:
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     for group in groups(snapshot):
-        id = finding_id("ecmp_imbalance", group.switch.name, group.name)
+        id = _id(group)
         suffering = harm(id, snapshot, group.balance, UNEVEN_RATIO, BUSY_UTILISATION)
         if isinstance(suffering, Verdict):
             yield suffering

@@ -97,24 +97,17 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         if leaf.name in lost:
             accusers = {end.device for end in case.nics.down + case.spines.down} or {leaf.name}
             hold = 0 if case.dead else DARK_PORTS_HOLD
-            yield fault(_finding(snapshot, case, lost), witnesses.latest(accusers), hold, explains)
+            finding = witnesses.unless_shut(_finding(snapshot, case, lost), leaf.downlinks)
+            yield fault(finding, witnesses.latest(accusers), hold, explains)
         elif alive := case.signs_of_life(was_down=id in snapshot.open):
             yield healthy(id, witnesses.latest(alive))
         else:
             yield unknown(id, explains)
 
 
-def _second_path(snapshot: Snapshot, witnesses: Witnesses, link: Link, lost: set[str]) -> bool | None:
-    """Whether the GPUs behind a lost link still have a wire to another leaf."""
-    nic = snapshot.fabric.nic_of(link)
-    siblings = (n for n in snapshot.fabric.nodes[nic.node].nics if n is nic or set(n.gpus) & set(nic.gpus))
-    states = {witnesses.link_up(other) for n in siblings for other in n.links if other.switch not in lost}
-    return True if True in states else None if None in states else False
-
-
 def _redundant(snapshot: Snapshot, case: _Case, lost: set[str]) -> bool:
     witnesses = case.witnesses
-    paths = {link: _second_path(snapshot, witnesses, link, lost) for link in case.leaf.downlinks}
+    paths = {link: witnesses.second_path(link, lost) for link in case.leaf.downlinks}
     # The links of a node that is off say nothing about redundancy.
     running = [link for link in paths if any(map(witnesses.link_up, witnesses.node_links(link.lower.device)))]
     if any(paths[link] is False for link in running) or set(paths.values()) == {False}:

@@ -81,7 +81,7 @@ def _members(readings: Readings, nics: list[Nic], direction: Direction) -> list[
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     for split in splits(snapshot):
         first = split.nics[0]
-        id = finding_id("qp_skew", first.node, first.card, str(first.rail), split.direction.name)
+        id = _id(first, split.direction)
         suffering = harm(id, snapshot, split.balance, UNEVEN_RATIO, BUSY_UTILISATION)
         if first.bond_mode == "active-backup":
             # One idle port is what this mode is for.
@@ -89,7 +89,15 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         elif isinstance(suffering, Verdict):
             yield suffering
         else:
-            yield fault(_finding(snapshot, id, split, suffering), split.balance.as_of, FAULT_HOLD)
+            finding = _finding(snapshot, id, split, suffering)
+            # Where each port has a leaf of its own, what leaves unevenly arrives unevenly.
+            peers = (nic for job in finding.impact.job_ids for nic in snapshot.placement.nics[job])
+            arrivals = (_id(nic, RECEIVE) for nic in peers if nic.rail == first.rail and nic.node != first.node)
+            yield fault(finding, split.balance.as_of, FAULT_HOLD, tuple(arrivals) * (split.direction is TRANSMIT))
+
+
+def _id(nic: Nic, direction: Direction) -> str:
+    return finding_id("qp_skew", nic.node, nic.card, str(nic.rail), direction.name)
 
 
 def _finding(snapshot: Snapshot, id: str, split: Split, suffering: Harm) -> Finding:

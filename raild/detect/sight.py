@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.detect.witnesses import Witnesses
 from raild.formats.wording import count, hosts
 from raild.model import signals
 from raild.model.finding import Finding, Severity, Where, finding_id
@@ -20,6 +21,8 @@ MANY = 5
 # Blindness is quicker than the findings that it explains, and a dead leaf is quicker still.
 BLIND_HOLD = 1.5
 UNREACHABLE_HOLD = 2.5
+# A device that boots has its links up for this many intervals, at most, before it answers.
+LOGIN_INTERVALS = 12
 
 _PLURALS = {"switch": "switches", "node": "nodes", "subnet": "subnets"}
 
@@ -31,12 +34,15 @@ def unreachable_id(target: Target) -> str:
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     by_kind: defaultdict[str, list[Target]] = defaultdict(list)
     in_band: defaultdict[str, list[Target]] = defaultdict(list)
+    witnesses = Witnesses(snapshot)
     for target in snapshot.targets:
         if (target.source, target.kind) == ("infiniband", "switch"):
             in_band[snapshot.fabric.switches[target.name].subnet].append(target)
         else:
             by_kind[target.kind].append(target)
-        yield _one(snapshot, target)
+        booting = target.kind in ("node", "switch") and snapshot.targets[target].failed
+        booting = booting and witnesses.booting(target.name, LOGIN_INTERVALS)
+        yield unknown(unreachable_id(target)) if booting else _one(snapshot, target)
     subnets = [target for target in by_kind["subnet"] if target.source == "infiniband"]
     for subnet in subnets:
         yield from _subnet(snapshot, subnet, in_band[subnet.name])

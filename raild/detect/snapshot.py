@@ -7,6 +7,7 @@ from raild.counters.readings import Readings
 from raild.detect.cabling import Audit
 from raild.model.fabric import Fabric
 from raild.model.finding import Finding
+from raild.model.history import Activity
 from raild.model.observation import Target, TargetStatus
 from raild.topology.ranks import Placement
 
@@ -23,3 +24,12 @@ class Snapshot:
     targets: Mapping[Target, TargetStatus]
     # The findings that were open before this moment, by id.
     open: Mapping[str, Finding]
+    # By job.
+    activity: Mapping[str, Activity]
+    # The nodes that the scheduler has taken out of service on purpose.
+    drained: frozenset[str]
+    # Seconds of quiet that make a stall, where the configuration says.
+    stall_after: float | None
+
+    def open_of(self, kind: str) -> list[Finding]:
+        return [finding for finding in self.open.values() if finding.kind == kind]

@@ -1,10 +1,9 @@
 """A detector's answer about one subject: fault, healthy or unknown.
 
-A detector answers for every subject that exists, every time. Only "healthy" resolves a finding, so going
+A detector answers for every open finding of its kind, every time. Only "healthy" resolves one, so going
 blind never does; a finding that gets no answer at all is about hardware that is no longer there.
 """
 
-from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -42,14 +41,3 @@ def healthy(id: str, as_of: float, hold: float = 0.0) -> Verdict:
 
 def unknown(id: str, explains: tuple[str, ...] = ()) -> Verdict:
     return Verdict(id, State.UNKNOWN, explains=explains)
-
-
-def fold(verdicts: list[Verdict], open_ids: Container[str]) -> list[Verdict]:
-    """One cause, one finding. A cause that is still in its hold keeps others from opening, but closes none."""
-    explained: set[str] = set()
-    for cause in verdicts:
-        if cause.id in open_ids or (cause.state is State.FAULT and not cause.hold):
-            explained.update(cause.explains)
-        elif cause.state is State.FAULT:
-            explained.update(id for id in cause.explains if id not in open_ids)
-    return [Verdict(v.id, State.FOLDED) if v.id in explained else v for v in verdicts]

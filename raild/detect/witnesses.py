@@ -1,15 +1,16 @@
 """What the two ends of a switch's links say of them, and how much their word is worth."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from raild.counters.history import LinkState
 from raild.counters.readings import STALE_INTERVALS
 from raild.detect.snapshot import Snapshot
 from raild.model.fabric import Link
-from raild.model.inventory import Role
+from raild.model.finding import Finding
 from raild.model.observation import Endpoint, Target
+from raild.model.signals import ENABLED, Scope
 
 # A device is overdue this many intervals after it was last read: sooner than its own poll times out.
 OVERDUE_INTERVALS = 1.35
@@ -58,6 +59,9 @@ class Witnesses:
         statuses = (self._snapshot.targets[target] for target in self.targets[device])
         return not self.answering(device) and any(not status.failed for status in statuses)
 
+    def untried(self, device: str) -> bool:
+        return any(self._snapshot.targets[target].last_attempt is None for target in self.targets[device])
+
     def latest(self, devices: set[str]) -> float:
         return max(self._snapshot.readings.links[device].time for device in devices)
 
@@ -69,17 +73,53 @@ class Witnesses:
         said = [up for end in (link.lower, link.upper) if (up := self.says_up(end)) is not None]
         return all(said) if said else None
 
-    def node_links(self, node: str) -> list[Link]:
-        nics = self._snapshot.fabric.nodes[node].nics
-        return [link for nic in nics if nic.role is Role.COMPUTE for link in nic.links]
+    def node_links(self, node: str) -> tuple[Link, ...]:
+        return self._snapshot.fabric.links_up_from[node]
+
+    def second_path(self, link: Link, lost: Container[str | None] = ()) -> bool | None:
+        """Whether the GPUs behind a NIC's link have another wire that is up, to a leaf that is not lost."""
+        nic = self._snapshot.fabric.nic_of(link)
+        siblings = (n for n in self._snapshot.fabric.nodes[nic.node].nics if n is nic or set(n.gpus) & set(nic.gpus))
+        states = {self.link_up(other) for n in siblings for other in n.links if other.switch not in lost}
+        return True if True in states else None if None in states else False
+
+    def fell(self, link: Link, intervals: float = BOOT_INTERVALS) -> bool:
+        """Whether it has been down within that time, if only between two polls."""
+        since = self._snapshot.now - intervals * self._snapshot.interval
+        seen = [state.last_down for end in link.ends if (state := self._last(end))]
+        return any(time > since for time in (*seen, *(t for e in link.ends for t in self._snapshot.readings.falls(e))))
+
+    def up_for(self, end: Endpoint) -> float:
+        """Seconds for which it has been watched and up."""
+        state = self._last(end)
+        return self._snapshot.now - state.up_since if state and self.says_up(end) else 0.0
+
+    def booting(self, device: str, intervals: float = BOOT_INTERVALS) -> bool:
+        """Most of the links that it has up have only just come up."""
+        up = [link for link in self._snapshot.fabric.links_of(device) if self.link_up(link)]
+        return 2 * sum(self.fell(link, intervals) for link in up) > len(up)
+
+    def restarted(self, device: str, intervals: float) -> bool:
+        """By its boot id, or else by its links."""
+        reading = self._snapshot.readings.links.get(device)
+        since = self._snapshot.now - intervals * self._snapshot.interval
+        return (reading is not None and reading.rebooted > since) or self.booting(device, intervals)
+
+    def unless_shut(self, finding: Finding, links: Iterable[Link]) -> Finding:
+        """Muted, if each of these links has a port that was shut on purpose."""
+        readings, before = self._snapshot.readings.links, self._snapshot.open.get(finding.id)
+        for link in links:
+            ports = [end for end in link.ends if end.scope is Scope.SWITCH_PORT]
+            states = [r.value(end, ENABLED) if (r := readings.get(end.device)) else None for end in ports]
+            if 0 not in states and not (None in states and before and before.muted):
+                return finding
+        return finding.mute("administratively down")
 
     def stranded(self, link: Link) -> bool:
         """Whether a NIC's link is down on a node that is running: not off, and not still booting."""
         if self.link_up(link) is not False:
             return False
-        since = max(
-            self._last_up(link.lower, link.upper), self._snapshot.now - BOOT_INTERVALS * self._snapshot.interval
-        )
+        since = max(self.last_up(link.lower, link.upper), self._snapshot.now - BOOT_INTERVALS * self._snapshot.interval)
         return any(
             state.up_since <= since
             for other in self.node_links(link.lower.device)
@@ -97,7 +137,7 @@ class Witnesses:
         if not down:
             return Side(up, down, [], False, denied, False)
         # Cables that were dead already, and devices that were off or out of sight, have no vote.
-        working = {far: self._last_up(far) for far, own in watched.items() if not self._was_down(own)}
+        working = {far: self.last_up(far) for far, own in watched.items() if not self._was_down(own)}
         cutoff = max(working.values(), default=0) - TOGETHER_INTERVALS * self._snapshot.interval
         voters = {far for far, last_up in working.items() if up or last_up >= cutoff} or set(watched)
         fallen = [far for far in down if far in voters]
@@ -111,5 +151,5 @@ class Witnesses:
         state = self._last(end)
         return state is not None and not state.up
 
-    def _last_up(self, *ends: Endpoint | None) -> float:
+    def last_up(self, *ends: Endpoint | None) -> float:
         return max((state.last_up for end in ends if (state := self._last(end))), default=float("-inf"))

@@ -1,6 +1,6 @@
 """Owns what outlives one poll: the remembered topology, the counters, the jobs and the findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raild.counters.history import History, Reading
@@ -11,19 +11,24 @@ from raild.detect.leaf_down import leaf_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import State
 from raild.engine.auditor import Auditor
+from raild.engine.chronicle import Chronicle
+from raild.engine.excuses import Excuses
 from raild.engine.ledger import Ledger
 from raild.engine.report import Report
+from raild.engine.roster import Roster
 from raild.engine.subnets import Subnets, counters_target
 from raild.formats.wording import hosts
 from raild.model.fabric import Fabric
-from raild.model.finding import Finding
+from raild.model.finding import Finding, worst_first
+from raild.model.history import Entry
 from raild.model.inventory import Declarations, Inventory
 from raild.model.job import Job, JobList
+from raild.model.maintenance import Window
 from raild.model.observation import Observation, Target, TargetStatus
+from raild.model.signals import UP
 from raild.model.subnet import SubnetReport, Survey
 from raild.topology.build import build
 from raild.topology.memory import Memory
-from raild.topology.ranks import Placement
 
 
 @dataclass(frozen=True)
@@ -34,42 +39,58 @@ class Saved:
     findings: tuple[Finding, ...] = ()
     # By the name of the target that listed them.
     jobs: Mapping[str, tuple[Job, ...]] = field(default_factory=dict)
+    drained: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # By id, the summaries of the flaws that forgotten hardware left.
+    accepted: Mapping[str, str] = field(default_factory=dict)
+    # What is not over, and what ended of late.
+    history: tuple[Entry, ...] = ()
 
 
 class Engine:
     def __init__(self, saved: Saved | None = None) -> None:
         saved = saved or Saved()
         self._memory = saved.memory
-        self._jobs = dict(saved.jobs)
+        self.roster = Roster(saved.jobs, saved.drained)
+        self.chronicle = Chronicle(saved.history)
+        self.excuses = Excuses((e for e in saved.history if isinstance(e, Window) and not e.over), saved.accepted)
         self._ledger = Ledger(saved.findings)
         self._declared = Declarations()
         self._interval = 10.0
         self._by_lane = False
+        self._stall_after: float | None = None
         self._configured: tuple[Target, ...] = ()
         self._subnets = Subnets({}, ())
         self._last_surveys: dict[str, Survey] = {}
-        self._subnet_gaps: dict[Target, tuple[str, ...]] = {}
+        self._other_gaps: dict[Target, tuple[str, ...]] = {}
         self._auditor = Auditor()
         self._targets: dict[Target, TargetStatus] = {}
         self._histories: dict[Target, History] = {}
         self._readings: dict[Target, Reading] = {}
         self._observations: dict[Target, Observation] = {}
         self._rollup = Rollup()
-        # None when something that they are made from has changed.
+        # None when something that it is made from has changed.
         self._fabric: Fabric | None = None
-        self._placement: Placement | None = None
         self._ready = False
 
     def configure(
-        self, declared: Declarations, targets: Sequence[Target], interval: float, *, by_lane: bool = False
+        self,
+        declared: Declarations,
+        targets: Sequence[Target],
+        interval: float,
+        *,
+        by_lane: bool = False,
+        stall_after: float | None = None,
     ) -> None:
         """At the start and on each reload. What is known of targets that stay is kept."""
         if (interval, by_lane) != (self._interval, self._by_lane):
             self._histories = {}
         self._declared, self._interval, self._by_lane = declared, interval, by_lane
-        self._configured = tuple(targets)
-        self._jobs = {t.name: self._jobs[t.name] for t in targets if t.kind == "jobs" and t.name in self._jobs}
-        self._memory = self._memory.retire(declared)
+        self._configured, self._stall_after = tuple(targets), stall_after
+        self.roster.keep({target.name for target in targets if target.kind == "jobs"})
+        self._memory = self._memory.retire(
+            declared,
+            lambda end: any(reading.value(end, UP) for t, reading in self._readings.items() if t.name == end.device),
+        )
         self._list_targets()
         self._fabric = None
 
@@ -110,8 +131,8 @@ class Engine:
             return self._ingest_subnet(seen, duration_seconds)
         self._succeed(seen.target, seen.received, duration_seconds)
         if isinstance(seen, JobList):
-            if seen.jobs != self._jobs.get(seen.target.name):
-                self._jobs[seen.target.name], self._placement = seen.jobs, None
+            self.roster.ingest(seen)
+            self._other_gaps[seen.target] = seen.gaps
             return []
         self._observations[seen.target] = seen
         return [self._read(seen)]
@@ -137,7 +158,7 @@ class Engine:
         target, switches = counters_target(report.target.name), self._subnets.switches[report.target.name]
         names = [switches[guid].name for guid in unread if guid in switches]
         problem = f"{hosts(names)}: {next(iter(unread.values()))}" if names else ""
-        self._subnet_gaps[target] = (f"counters are lacking from {problem}",) * bool(names) + report.gaps
+        self._other_gaps[target] = (f"counters are lacking from {problem}",) * bool(names) + report.gaps
         reached = [t for t in switches.values() if self._targets[t].up]
         readings = (self._readings.get(t._replace(source=target.source)) for t in reached)
         if names and not any(r and r.received >= report.received - duration_seconds for r in readings):
@@ -169,47 +190,76 @@ class Engine:
     def all_tried(self) -> bool:
         return all(status.last_attempt is not None for status in self._targets.values())
 
-    def evaluate(self, now: float, unix_time: float) -> Report:
-        """`now` is on the monotonic clock, as the observations are; `unix_time` only dates findings."""
+    def snapshot(self, now: float, unix_time: float) -> Snapshot:
+        """`now` is on the monotonic clock, as the observations are; `unix_time` dates findings and history."""
         if self.all_tried and not self._ready:
             self._ready, self._fabric = True, None
         if self._fabric is None:
             self._fabric, self._memory = build(self._declared, self._memory, settled=self.all_tried)
-            self._placement = None
-        if self._placement is None:
-            self._placement = Placement(self._fabric, (job for jobs in self._jobs.values() for job in jobs))
+        placement, drained = self.roster.place(self._fabric)
         readings = Readings(self._readings, now, self._interval)
-        snapshot = Snapshot(
+        return Snapshot(
             now,
             self._interval,
             self._fabric,
-            self._placement,
+            placement,
             readings,
             self._auditor.audit(self._fabric, readings, self._declared.plan),
             dict(self._targets),
             self._ledger.open,
+            self.chronicle.follow_jobs(self._fabric, placement, readings, self._interval, unix_time),
+            drained,
+            self._stall_after,
         )
+
+    def evaluate(self, now: float, unix_time: float) -> Report:
+        snapshot = self.snapshot(now, unix_time)
         verdicts = judge(snapshot)
         self._ledger.record(verdicts, self._interval, unix_time - now, settled=self.all_tried)
+        for window in self.excuses.expire(snapshot, unix_time) if self._ready else ():
+            self.chronicle.close(window)
+        findings = worst_first(self.excuses.apply(snapshot, finding) for finding in self._ledger.open.values())
+        self.chronicle.record(snapshot, findings, unix_time)
         healthy = {verdict.id for verdict in verdicts if verdict.state is State.HEALTHY}
-        leaves = ((leaf.name, leaf_id(leaf)) for leaf in self._fabric.leaves)
+        leaves = ((leaf.name, leaf_id(leaf)) for leaf in snapshot.fabric.leaves)
         return Report(
             snapshot,
             unix_time - now,
             self._ready,
-            self._ledger.findings(),
+            findings,
+            tuple(self._ledger.suspected),
+            tuple(self.excuses.windows.values()),
             {name: id not in self._ledger.open for name, id in leaves if id in healthy or id in self._ledger.open},
-            self._rollup.advance(self._fabric, readings, self._placement.sole_job),
+            self._rollup.advance(snapshot.fabric, snapshot.readings, snapshot.placement.sole_job),
             {target: self._gaps(target) for target in self._targets},
             {target: seen.part_seconds for target, seen in self._observations.items()},
         )
 
+    def history(self) -> tuple[Entry, ...]:
+        """What is not over, and what ended of late."""
+        return (*self.chronicle.entries(), *self.excuses.windows.values())
+
     def saved(self) -> Saved:
-        return Saved(self._memory, self._ledger.findings(), dict(self._jobs))
+        return Saved(
+            self._memory,
+            worst_first(self._ledger.open.values()),
+            dict(self.roster.jobs),
+            dict(self.roster.drained),
+            dict(self.excuses.accepted),
+            (*self.chronicle.to_save(), *self.excuses.windows.values()),
+        )
+
+    def forget(self, change: Callable[[Memory], Memory]) -> None:
+        self._memory, self._fabric = change(self._memory), None
+        self._last_surveys = {}
+        self._list_targets()
+
+    def dismiss(self, finding_id: str) -> None:
+        self._ledger.drop(finding_id)
 
     def _gaps(self, target: Target) -> tuple[str, ...]:
-        if target.kind == "subnet":
-            return self._subnet_gaps.get(target, ()) if self._targets[target].up else ()
-        inventory = self._memory.inventories.get(target.name) if target.kind != "jobs" else None
+        if target.kind in ("subnet", "jobs"):
+            return self._other_gaps.get(target, ()) if self._targets[target].up else ()
+        inventory = self._memory.inventories.get(target.name)
         seen = self._observations.get(target)
         return (inventory.gaps if inventory else ()) + (seen.gaps if seen else ())

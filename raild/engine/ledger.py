@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from raild.detect.verdict import State, Verdict
-from raild.model.finding import Finding, worst_first
+from raild.model.finding import Finding
 
 
 class Ledger:
@@ -12,15 +12,18 @@ class Ledger:
         self.open = {finding.id: replace(finding, held=True) for finding in findings}
         # For each id, the answer that would change its state, and when that answer was first given.
         self._runs: dict[str, tuple[State, float]] = {}
+        # The faults that are still in their hold.
+        self.suspected: list[Finding] = []
         self._last_fault: dict[str, float] = {}
 
-    def findings(self) -> tuple[Finding, ...]:
-        return worst_first(self.open.values())
+    def drop(self, id: str) -> None:
+        self.open = {other: finding for other, finding in self.open.items() if other != id}
 
     def record(self, verdicts: list[Verdict], interval: float, unix_offset: float, *, settled: bool) -> None:
         """Until `settled` the fabric may be incomplete, so a finding that nobody answers for is kept."""
         before, runs = self.open, self._runs
         self.open, self._runs = ({} if settled else dict(before)), {}
+        self.suspected = []
         for verdict in verdicts:
             id, state = verdict.id, verdict.state
             current = before.get(id)
@@ -33,6 +36,7 @@ class Ledger:
                 began = run[1] if run and run[0] is state else verdict.as_of
                 if verdict.as_of - began < verdict.hold * interval:
                     self._runs[id] = (state, began)
+                    self.suspected += [replace(verdict.finding, since=began + unix_offset)] if verdict.finding else []
                 elif verdict.finding:
                     current = replace(verdict.finding, since=began + unix_offset)
                 else:

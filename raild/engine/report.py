@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from raild.counters.rollup import Sums
 from raild.detect.snapshot import Snapshot
 from raild.model.finding import Finding
+from raild.model.maintenance import Window
 from raild.model.observation import Target
 
 
@@ -17,6 +18,10 @@ class Report:
     # Every target has been tried.
     ready: bool
     findings: tuple[Finding, ...]
+    # Faults that have not yet lasted long enough to be findings.
+    suspected: tuple[Finding, ...]
+    # The maintenance windows that are open.
+    windows: tuple[Window, ...]
     # By leaf; a leaf that cannot be judged is absent.
     leaf_up: Mapping[str, bool]
     sums: Sums

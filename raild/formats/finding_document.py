@@ -1,10 +1,9 @@
 """A finding as JSON. Its fields are public."""
 
-from dataclasses import asdict
 from typing import Any
 
 from raild.formats.wording import timestamp
-from raild.model.finding import Finding
+from raild.model.finding import Finding, Impact
 
 
 def dump(found: Finding) -> dict[str, Any]:
@@ -14,9 +13,17 @@ def dump(found: Finding) -> dict[str, Any]:
         "severity": found.severity,
         "since": timestamp(found.since),
         "held": found.held,
+        "muted": found.muted or None,
         "summary": found.summary,
         "where": found.where.known(),
         "evidence": found.evidence,
         "action": found.action,
-        "impact": asdict(found.impact),
+        **impact(found.impact),
+    }
+
+
+def impact(found: Impact) -> dict[str, Any]:
+    return {
+        "impact": {"nodes": found.nodes, "jobs": [{"job_id": job.job_id, "ranks": job.ranks} for job in found.jobs]},
+        "rank_basis": {job.job_id: job.rank_basis for job in found.jobs},
     }

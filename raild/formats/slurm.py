@@ -16,6 +16,9 @@ _GPU_GRES = re.compile(
 )
 _HEAD = re.compile(r"JobId=(\d+)((?: \w+=\S*)*?) JobName=(.*?)\s+UserId=(\S*?)\(\d+\) GroupId=", re.DOTALL)
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)")
+# Drained, in a maintenance reservation, told to reboot, or powered down to save energy. Merely down is a failure.
+_ON_PURPOSE = re.compile(r"^(drain|maint|reboot|power)|[~%#$^]")
+_FLAGGED = re.compile(r"\b(DRAIN|MAINT|REBOOT_ISSUED|POWERED_DOWN|POWERING)")
 
 
 class QueueRow(NamedTuple):
@@ -60,6 +63,26 @@ def parse_scontrol(text: str) -> tuple[Job, ...]:
         started = _time(fields.get("StartTime", ""))
         jobs.append(Job(job_id, allocations, printable(head[3]), printable(head[4]), started, alias))
     return tuple(jobs)
+
+
+def parse_sinfo(text: str) -> frozenset[str]:
+    """The nodes that are out of service on purpose, in the output of `sinfo -h -o '%T|%N'`."""
+    rows = (line.strip().partition("|") for line in text.splitlines())
+    return frozenset(node for state, _, nodes in rows if _ON_PURPOSE.search(state) for node in _nodes(nodes))
+
+
+def parse_nodes_json(text: str) -> frozenset[str]:
+    """The same in slurmrestd's list of nodes. The flags are in state from v0.0.39, and in state_flags before."""
+    try:
+        states = {node["name"]: f"{node['state']} {node.get('state_flags')}" for node in json.loads(text)["nodes"]}
+        return frozenset(printable(name) for name, state in states.items() if _FLAGGED.search(state.upper()))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise FormatError("the reply is not a slurmrestd node list") from None
+
+
+def parse_arbitrary(text: str) -> set[str]:
+    """The jobs with a step under the arbitrary distribution, in the output of `scontrol -o show step`."""
+    return set(re.findall(r"^StepId=([\d_+]+)\.\S+ .* Dist=Arbitrary\b", text, re.MULTILINE | re.IGNORECASE))
 
 
 def parse_json(text: str) -> tuple[Job, ...]:

@@ -8,6 +8,7 @@ from raild.model.finding import Impact
 from raild.model.names import natural
 
 _MAX_JOBS = 10
+_UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -24,6 +25,12 @@ def gigabits(bytes_per_second: float) -> str:
     return f"{value:,.0f} Gb/s" if value >= 10 else f"{value:.2g} Gb/s" if value >= 0.01 else "0 Gb/s"
 
 
+def duration(seconds: float) -> str:
+    """To the nearest whole unit that leaves two or more of it."""
+    unit, size = next(pair for pair in _UNITS if seconds >= 2 * pair[1] or pair[1] == 1)
+    return f"{seconds / size:.0f} {unit}"
+
+
 def timestamp(unix_time: float) -> str:
     return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -36,5 +43,7 @@ def jobs_phrase(impact: Impact) -> str:
 
 
 def ranks_phrase(ranks: Sequence[int], limit: int) -> str:
+    if not ranks:
+        return "rank order unknown"
     more = f" and {len(ranks) - limit} more" if len(ranks) > limit else ""
     return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks[:limit]))}{more}"

@@ -13,5 +13,9 @@ class ConfigError(RaildError):
     """A configuration that raild cannot run with."""
 
 
+class NotFound(RaildError):
+    """A name or an id that raild does not know."""
+
+
 class SourceError(RaildError):
     """A target that gave no usable answer."""

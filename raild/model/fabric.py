@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from raild.model.inventory import Role
 from raild.model.observation import Endpoint, nic
+from raild.model.signals import Scope
 
 
 class Basis(StrEnum):
@@ -16,6 +17,7 @@ class Basis(StrEnum):
     OBSERVED = "observed"
     DECLARED = "declared"
     ASSUMED = "assumed"
+    UNKNOWN = "unknown"
 
 
 class Tier(StrEnum):
@@ -54,6 +56,17 @@ class Link:
     @property
     def port(self) -> str | None:
         return (self.upper.name or None) if self.upper else None
+
+    @property
+    def ends(self) -> tuple[Endpoint, ...]:
+        return (self.lower, self.upper) if self.upper else (self.lower,)
+
+    @property
+    def is_uplink(self) -> bool:
+        return self.lower.scope is Scope.SWITCH_PORT
+
+    def opposite(self, end: Endpoint) -> Endpoint | None:
+        return self.upper if end == self.lower else self.lower
 
 
 @dataclass(frozen=True)
@@ -162,6 +175,23 @@ class Fabric:
                 ends.setdefault(link.lower.device, []).append((link.lower, link.upper))
                 ends.setdefault(link.upper.device, []).append((link.upper, link.lower))
         return ends
+
+    @cached_property
+    def links_up_from(self) -> Mapping[str, tuple[Link, ...]]:
+        """By device: a node's compute links, and a switch's uplinks."""
+        links = {switch.name: switch.uplinks for switch in self.switches.values()}
+        for node in self.nodes.values():
+            links[node.name] = tuple(link for n in node.nics if n.role is Role.COMPUTE for link in n.links)
+        return links
+
+    @cached_property
+    def link_at(self) -> Mapping[Endpoint, Link]:
+        """The links of the compute fabric, by either end."""
+        return {end: link for links in self.links_up_from.values() for link in links for end in link.ends if end.name}
+
+    def links_of(self, device: str) -> tuple[Link, ...]:
+        switch = self.switches.get(device)
+        return (switch.downlinks if switch else ()) + self.links_up_from.get(device, ())
 
     def nic_of(self, link: Link) -> Nic:
         """The NIC at the lower end of a leaf's downlink."""

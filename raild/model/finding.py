@@ -1,10 +1,12 @@
 """A fault, as the operator is told of it."""
 
+import functools
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from raild.model.fabric import Basis
 from raild.model.names import natural
 
 
@@ -33,13 +35,19 @@ class Where:
 @dataclass(frozen=True)
 class JobImpact:
     job_id: str
+    # Empty if their basis is unknown.
     ranks: tuple[int, ...]
+    rank_basis: Basis = Basis.ASSUMED
 
 
 @dataclass(frozen=True)
 class Impact:
     nodes: tuple[str, ...] = ()
     jobs: tuple[JobImpact, ...] = ()
+
+    @property
+    def job_ids(self) -> set[str]:
+        return {job.job_id for job in self.jobs}
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,11 @@ class Finding:
     held: bool = False
     # The names of the signals that showed the harm. While they cannot be read, it is not known to be over.
     signs: tuple[str, ...] = ()
+    # Why it is only info, though the fault is worse: maintenance, a drained node, a port that was shut.
+    muted: str = ""
+
+    def mute(self, reason: str) -> "Finding":
+        return replace(self, severity=Severity.INFO, muted=reason)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -66,6 +79,7 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda f: (ranks.index(f.severity), f.kind, natural(f.summary))))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def finding_id(kind: str, *subject: str) -> str:
     """From the kind, the hardware and a discriminator alone: the same after a restart and on another host."""
     digest = hashlib.sha256("\0".join(subject).encode()).hexdigest()

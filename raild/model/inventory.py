@@ -91,6 +91,8 @@ class NodeInventory:
     # The address at which raild reached it.
     login_address: str = ""
     gaps: tuple[str, ...] = ()
+    # Of all its interfaces.
+    addresses: tuple[str, ...] = ()
 
 
 Inventory = SwitchInventory | NodeInventory

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raild.model.fabric import Nic
+from raild.model.fabric import Basis, Nic
 from raild.model.observation import Target
 
 
@@ -24,6 +24,21 @@ class Job:
     started: float | None = None
     # Slurm gives a task of an array or a part of a heterogeneous job a plain number too.
     alias: str = ""
+    # False where the ranks are known not to follow the order of the allocations.
+    ordered: bool = True
+    # The node and GPU of each rank, where NCCL has told them.
+    observed: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def key(self) -> "JobKey":
+        return self.job_id, self.started
+
+    @property
+    def rank_basis(self) -> Basis:
+        return Basis.OBSERVED if self.observed else Basis.ASSUMED if self.ordered else Basis.UNKNOWN
+
+
+JobKey = tuple[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -34,12 +49,16 @@ class JobList:
     jobs: tuple[Job, ...]
     # On the monotonic clock.
     received: float
+    # The nodes that it has taken out of service on purpose.
+    drained: frozenset[str] = frozenset()
+    gaps: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Rank:
     job_id: str
-    rank: int
+    # None if the order of the ranks is unknown.
+    rank: int | None
     node: str
     gpu: int
     nics: tuple[Nic, ...]

@@ -26,6 +26,10 @@ class Endpoint(NamedTuple):
     name: str
     nic_port: str = ""
 
+    @property
+    def label(self) -> str:
+        return f"{self.device}:{self.name}" if self.name else self.device
+
 
 def switch_port(switch: str, port: str) -> Endpoint:
     return Endpoint(Scope.SWITCH_PORT, switch, port)

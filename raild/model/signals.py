@@ -36,6 +36,13 @@ _ALL = tuple(Scope)
 
 UP = Signal("up", "1 if the link is up, 0 if it is down.", _ALL, counter=False)
 ENABLED = Signal("enabled", "0 if the port is administratively shut down.", _SWITCH, counter=False)
+LAST_CHANGE = Signal(
+    "last_change_uptime_seconds",
+    "The agent's uptime when the link last went up or down.",
+    _SWITCH,
+    counter=False,
+    per_unit=100,
+)
 SPEED = Signal("speed_bytes_per_second", "Line rate in each direction.", _PORTS, counter=False)
 RECEIVE_BYTES = Signal("receive_bytes", "Bytes received.", _ALL)
 TRANSMIT_BYTES = Signal("transmit_bytes", "Bytes sent.", _ALL)
@@ -57,7 +64,9 @@ TRANSMIT_PAUSE_TIME = Signal(
     "transmit_pause_seconds", "Time that the far end was stopped.", _NIC_PORT, per_unit=10**6, lane="priority"
 )
 LINK_DOWNS = Signal("link_downs", "Times that the link went down.", _PORTS)
-SYMBOL_ERRORS = Signal("symbol_errors", "InfiniBand: minor errors on the lanes.", _SWITCH)
+SYMBOL_ERRORS = Signal("symbol_errors", "Errors on the lanes that were not corrected.", _PORTS)
+FEC_CORRECTED = Signal("fec_corrections", "Bits that forward error correction repaired.", _NIC_PORT)
+FEC_FAILED = Signal("fec_uncorrectable_blocks", "Blocks that forward error correction could not repair.", _NIC_PORT)
 LINK_RECOVERIES = Signal("link_recoveries", "InfiniBand: times that the link retrained without going down.", _SWITCH)
 INTEGRITY_ERRORS = Signal("link_integrity_errors", "InfiniBand: times that errors passed the link's limit.", _SWITCH)
 TRANSMIT_WAIT = Signal("transmit_wait_ticks", "InfiniBand: ticks with data queued and none sent.", _PORTS)

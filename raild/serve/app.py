@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import gzip
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from raild.engine.report import Report
 from raild.formats.fabric_document import Document
-from raild.formats.text import whole_number
-from raild.serve import documents, exposition, locate, metrics, page
+from raild.model.errors import FormatError, NotFound, RaildError
+from raild.serve import documents, exposition, locate, metrics, page, past
 from raild.serve.site import Site
 
 _KEEP_ALIVE_SECONDS = 15
@@ -64,17 +64,18 @@ class _Routes:
 
         return handle
 
-    async def locate(self, request: web.Request) -> web.Response:
-        query, report = request.query, self._site.report
-        job_id, name, rank = query.get("job_id"), query.get("name"), whole_number(query.get("rank"))
-        if bool(job_id) == bool(name) or ("rank" in query and (rank is None or name)):
-            return web.json_response({"error": "give name, or job_id and optionally a rank from 0"}, status=400)
-        try:
-            rows = locate.by_rank(report, job_id, rank) if job_id else locate.by_name(report, name or "")
-        except locate.NotFound as error:
-            starting = "" if report.ready else " (raild is still starting)"
-            return web.json_response({"error": f"{error}{starting}"}, status=404)
-        return web.json_response({"links": rows, "jobs_stale": report.jobs_stale, **documents.freshness(self._site)})
+    def answer(
+        self, make: Callable[[Site, Mapping[str, str]], Awaitable[Document]]
+    ) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                return web.json_response(await make(self._site, request.query) | documents.freshness(self._site))
+            except RaildError as error:
+                status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, FormatError) else 503
+                starting = " (raild is still starting)" * (status == 404 and not self._site.report.ready)
+                return web.json_response({"error": f"{error}{starting}"}, status=status)
+
+        return handle
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
@@ -114,7 +115,11 @@ def application(site: Site) -> web.Application:
             web.get("/api/v1/fabric", routes.document(documents.fabric)),
             web.get("/api/v1/audit", routes.document(documents.audit)),
             web.get("/api/v1/jobs", routes.document(documents.jobs)),
-            web.get("/api/v1/locate", routes.locate),
+            web.get("/api/v1/locate", routes.answer(locate.answer)),
+            web.get("/api/v1/history", routes.answer(past.history)),
+            web.get("/api/v1/why", routes.answer(past.why)),
+            web.get("/api/v1/maintenance", routes.answer(past.maintenance)),
+            web.get("/api/v1/inbox", routes.document(lambda site: {**site.inbox, **documents.freshness(site)})),
             web.get("/api/v1/events", routes.events, allow_head=False),
         ]
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from raild import __version__
 from raild.detect import miscabling
 from raild.engine.report import Report
-from raild.formats import fabric_document, finding_document
+from raild.formats import fabric_document, finding_document, history_document
 from raild.formats.fabric_document import Document, outline
 from raild.formats.wording import count, hosts, timestamp
 from raild.model import signals
@@ -70,6 +70,7 @@ def status(site: Site) -> Document:
         "targets": _targets(report),
         "blind_spots": blind_spots(report),
         "troubles": troubles(site),
+        "maintenance": list(map(history_document.window, report.windows)),
         "jobs_stale": report.jobs_stale,
         **findings(site),
     }
@@ -142,7 +143,7 @@ def jobs(site: Site) -> Document:
                 "started": timestamp(job.started) if job.started else None,
                 "nodes": [allocation.node for allocation in job.allocations],
                 "ranks": len(placement.ranks[job.job_id]),
-                "rank_basis": Basis.ASSUMED,
+                "rank_basis": job.rank_basis,
             }
             for job in placement.jobs.values()
         ],

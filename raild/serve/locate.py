@@ -2,22 +2,28 @@
 
 import difflib
 import ipaddress
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from raild.engine.report import Report
 from raild.formats.fabric_document import Document
+from raild.formats.text import whole_number
 from raild.formats.wording import hosts
-from raild.model.errors import RaildError
+from raild.model.errors import FormatError, NotFound
 from raild.model.fabric import Basis, Fabric, Link, Nic
 from raild.model.job import Rank
-from raild.model.names import HostNames, port_key
+from raild.model.names import HostNames, port_key, port_number
+from raild.serve.site import Site
 
 _T = TypeVar("_T")
 
 
-class NotFound(RaildError):
-    pass
+async def answer(site: Site, query: Mapping[str, str]) -> Document:
+    job_id, name, rank = query.get("job_id"), query.get("name"), whole_number(query.get("rank"))
+    if bool(job_id) == bool(name) or ("rank" in query and (rank is None or name)):
+        raise FormatError("give name, or job_id and optionally a rank from 0")
+    rows = by_rank(site.report, job_id, rank) if job_id else by_name(site.report, name or "")
+    return {"links": rows, "jobs_stale": site.report.jobs_stale}
 
 
 def _or_none(items: Sequence[_T]) -> Sequence[_T | None]:
@@ -39,6 +45,11 @@ def by_rank(report: Report, job_id: str, rank: int | None) -> list[Document]:
         raise NotFound(f"raild knows of no GPU on {nodes}, where job {job_id} runs; add them to its configuration")
     if not ranks:
         raise NotFound(f"job {job_id} has no GPUs; if Slurm does not allocate GPUs here, set jobs.slurm.whole_nodes")
+    if rank is not None and job.rank_basis is Basis.UNKNOWN:
+        raise NotFound(
+            f"job {job_id} runs under Slurm's arbitrary distribution and NCCL's RAS has not answered, so the order of "
+            "its ranks is unknown; `raild why --log` reads it from the job's output"
+        )
     if rank is not None and not 0 <= rank < len(ranks):
         raise NotFound(f"job {job_id} has ranks 0 to {len(ranks) - 1}, one for each GPU; there is no rank {rank}")
     return [
@@ -52,13 +63,47 @@ def by_rank(report: Report, job_id: str, rank: int | None) -> list[Document]:
 def by_name(report: Report, name: str) -> list[Document]:
     on_nic = report.snapshot.placement.ranks_on
     rows = [_row(report, rank, nic, link) for nic, link in _wires(report, name) for rank in _or_none(on_nic(nic))]
+    rows = rows or list(_trunks(report, name))
     if not rows:
         raise NotFound(_why_not(report.snapshot.fabric, name))
     return rows
 
 
+def _trunks(report: Report, name: str) -> Iterator[Document]:
+    """The links between switches at a switch or one of its ports, from the lower switch's side."""
+    fabric = report.snapshot.fabric
+    device, part = _device(fabric, name), _part(name)
+    for link in fabric.links_of(device or ""):
+        if link.is_uplink and any(end.device == device and _is_port(part, end.name) for end in link.ends):
+            lower = fabric.switches[link.lower.device]
+            near = {"rail": lower.rail, "unit": lower.unit, "switch": lower.name, "port": link.lower.name}
+            yield _row(report, None, None, link) | near | {"far_switch": link.switch, "far_port": link.port}
+
+
+def _part(name: str) -> str:
+    """The hca or port after a device's name. The colons of an address or a GUID are its own."""
+    return "" if name.count(":") > 2 or "::" in name else name.partition(":")[2]
+
+
+def _is_port(spelling: str, port: str) -> bool:
+    return not spelling or port_key(port) in (port_key(spelling), port_number(spelling))
+
+
 def _device(fabric: Fabric, name: str) -> str | None:
-    return HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(name.partition(":")[0])
+    """By its name, a switch's GUID, or an address of a node that is not an hca's."""
+    head, address = name.partition(":")[0], _address(name)
+    owners = [
+        switch.name
+        for switch in fabric.switches.values()
+        if switch.guid and _address(switch.guid) in (address, _address(head))
+    ]
+    owners += [
+        node.name
+        for node in fabric.nodes.values()
+        if address in map(_address, set(node.addresses).difference(*(nic.addresses for nic in node.nics)))
+    ]
+    named = HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(head)
+    return named or (owners[0] if len(owners) == 1 else None)
 
 
 def _why_not(fabric: Fabric, name: str) -> str:
@@ -66,10 +111,12 @@ def _why_not(fabric: Fabric, name: str) -> str:
     if device and device in fabric.nodes:
         return f"{device} has {', '.join(nic.hca for nic in fabric.nodes[device].nics) or 'no known hca'}"
     if device:
-        return f"no NIC is cabled to {name}; locate follows the links between NICs and leaves"
+        return f"no link of the compute fabric is cabled to {name}"
     close = difflib.get_close_matches(name.partition(":")[0], [*fabric.nodes, *fabric.switches], 1)
     hint = (
-        f"did you mean {close[0]}?" if close else "give NODE, NODE:HCA, LEAF, LEAF:PORT, an IP address, a GID or a GUID"
+        f"did you mean {close[0]}?"
+        if close
+        else "give NODE, HCA, NODE:HCA, SWITCH, SWITCH:PORT, an IP address, a GID or a GUID"
     )
     return f"raild does not know {name}; {hint}"
 
@@ -83,7 +130,7 @@ def _address(text: str) -> object:
 
 def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
     fabric = report.snapshot.fabric
-    device, part = _device(fabric, name), name.partition(":")[2]
+    device, part = _device(fabric, name), _part(name)
     address = _address(name)
     for nic in fabric.nics.values():
         has_address = address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids))) and (
@@ -91,14 +138,14 @@ def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
         )
         for link in _or_none(nic.links):
             at_node = nic.node == device and part in ("", nic.hca, link and link.lower.nic_port)
-            at_switch = link and device and link.switch == device and port_key(part) in ("", port_key(link.port or ""))
-            if has_address or at_node or at_switch:
+            at_switch = link and device and link.switch == device and _is_port(part, link.port or "")
+            if has_address or at_node or at_switch or (not device and name == nic.hca):
                 yield nic, link
 
 
 def _row(report: Report, rank: Rank | None, nic: Nic | None, link: Link | None) -> Document:
-    node = rank.node if rank else nic.node if nic else ""
-    known = report.snapshot.fabric.nodes.get(node)
+    node = rank.node if rank else nic.node if nic else None
+    known = report.snapshot.fabric.nodes.get(node or "")
     return {
         "job_id": rank.job_id if rank else None,
         "rank": rank.rank if rank else None,
@@ -110,8 +157,10 @@ def _row(report: Report, rank: Rank | None, nic: Nic | None, link: Link | None) 
         "unit": known.unit if known else None,
         "switch": link.switch if link else None,
         "port": link.port if link else None,
+        "far_switch": None,
+        "far_port": None,
         "up": report.snapshot.readings.link_up(link) if link else None,
-        "rank_basis": Basis.ASSUMED if rank else None,
+        "rank_basis": report.snapshot.placement.jobs[rank.job_id].rank_basis if rank else None,
         "rail_basis": nic.rail_basis if nic else None,
         "link_basis": link.basis if link and link.switch else None,
     }

@@ -114,22 +114,21 @@ def _map(report: Report) -> Iterator[Sample]:
 def _jobs(report: Report) -> Iterator[Sample]:
     fabric, placement = report.snapshot.fabric, report.snapshot.placement
     serious = (finding for finding in report.findings if finding.severity is not Severity.INFO)
+    # Where the order is unknown, so is which of a job's ranks are affected.
     affected = {(job.job_id, rank) for finding in serious for job in finding.impact.jobs for rank in job.ranks}
     for job_id, ranks in placement.ranks.items():
         if ranks:
             yield families.JOB_INFO, (job_id, placement.jobs[job_id].name, placement.jobs[job_id].user), 1
-        on_rail: dict[int | None, set[int]] = {}
+        on_rail: dict[int | None, dict[tuple[str, int], int | None]] = {}
         for rank, nic in ((r, n) for r in ranks for n in r.nics):
-            on_rail.setdefault(nic.rail, set()).add(rank.rank)
+            on_rail.setdefault(nic.rail, {})[rank.node, rank.gpu] = rank.rank
             for link in nic.links:
-                yield families.RANK_INFO, (job_id, rank.rank, rank.gpu, *_wire_labels(fabric, nic, link)), 1
+                yield families.RANK_INFO, (*_text(job_id, rank.rank, rank.gpu), *_wire_labels(fabric, nic, link)), 1
         for rail, numbers in on_rail.items():
             yield families.JOB_RANKS, _text(job_id, rail), len(numbers)
-            yield (
-                families.JOB_RANKS_AFFECTED,
-                _text(job_id, rail),
-                sum((job_id, n) in affected for n in numbers),
-            )
+            if None not in numbers.values():
+                hit = sum((job_id, number) in affected for number in numbers.values())
+                yield families.JOB_RANKS_AFFECTED, _text(job_id, rail), hit
 
 
 def _group_labels(group: Group) -> tuple[str, tuple[Label, ...]]:

@@ -45,6 +45,7 @@ def render(site: Site, wanted: str) -> str:
 def _article(finding: Finding) -> str:
     held = "; held open, since raild cannot see it at present" if finding.held else ""
     details = {
+        "Muted": [finding.muted] if finding.muted else [],
         "Evidence": finding.evidence,
         "Nodes": [hosts(finding.impact.nodes, 2000)] if finding.impact.nodes else [],
         "Jobs": [f"{job.job_id}: {ranks_phrase(job.ranks, 64)}" for job in finding.impact.jobs],

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from raild.counters.readings import STALE_INTERVALS
 from raild.engine.report import Report
 from raild.model.finding import Finding
+from raild.model.history import Archive
 
 
 @dataclass
@@ -18,6 +20,9 @@ class Site:
     url: str = ""
     reload_ok: bool = True
     state_ok: bool = True
+    archive: Archive | None = None
+    # Where commands hand in their requests, and the name by which they address this daemon.
+    inbox: Mapping[str, str] = field(default_factory=dict)
     closing: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 

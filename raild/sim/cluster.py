@@ -1,149 +1,130 @@
-"""The simulated hardware and its traffic: rings of queue pairs, hashed over links, moving in lockstep."""
+"""The simulated cluster in time: hardware, jobs, and the counters that add up what they do."""
 
+import heapq
 import itertools
-import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import random
+from collections.abc import Callable
 
-RAILS = 8
-UNITS = 2
-NODES_PER_UNIT = 4
-SPINES = 2
-LINKS_PER_SPINE = 2
-QUEUE_PAIRS = 8
-# Of a NIC's line rate, what a job sends when nothing holds it back.
-DEMAND = 0.85
-# Under overload, about one packet in this many bytes is marked.
-BYTES_PER_MARK = 4096 * 200
-# GPU order is not the order in which the driver numbers the NICs.
-HCA_NUMBERS = (4, 1, 0, 3, 6, 7, 5, 2)
+import numpy as np
 
+from raild.sim.hardware import QUEUE_PAIRS, Device, Hardware, Hca, Port, Shape
+from raild.sim.traffic import Column, Traffic
+from raild.sim.workload import GIVE_UP_SECONDS, RESTART_SECONDS, Job, Phase, random_job
 
-@dataclass(eq=False)
-class Port:
-    device: "Device"
-    name: str
-    speed_bps: int
-    mac: bytes
-    peer: "Port" = field(init=False)
-    sent: float = 0.0
-    marked: float = 0.0
-
-    @property
-    def up(self) -> bool:
-        return self.device.powered and self.peer.device.powered
-
-
-@dataclass(eq=False)
-class Hca:
-    name: str
-    gpu: int
-    ports: list[Port]
-    # The wire of each queue pair that it sends on.
-    placement: list[int]
-    queue_pairs: int = 0
-    counters: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-
-
-@dataclass(eq=False)
-class Device:
-    name: str
-    number: int
-    ports: list[Port] = field(default_factory=list)
-    hcas: list[Hca] = field(default_factory=list)
-    powered: bool = True
-    managed: bool = True
-    # On a leaf, its uplinks, and the one that the hash gives each flow in turn.
-    uplinks: list[Port] = field(default_factory=list)
-    hashing: list[int] = field(default_factory=lambda: list(range(SPINES * LINKS_PER_SPINE)))
-
-    @property
-    def answers(self) -> bool:
-        return self.powered and self.managed
-
-    def add_port(self, speed_bps: int, name: str = "") -> Port:
-        number = len(self.ports) + 1
-        self.ports.append(Port(self, name or f"swp{number}", speed_bps, bytes([2, 0, 0, 0, self.number, number])))
-        return self.ports[-1]
-
-
-@dataclass(frozen=True)
-class Flow:
-    sender: Hca
-    receiver: Hca
-    # The ports that it leaves by.
-    path: list[Port]
-
-
-def _connect(one: Port, other: Port) -> None:
-    one.peer, other.peer = other, one
+MAX_HASH_SEEDS = 20
 
 
 class Cluster:
-    def __init__(self, *, bonded: bool = False) -> None:
-        numbers = itertools.count(1)
-        leaves = [Device(f"leaf{i + 1:02}", next(numbers)) for i in range(UNITS * RAILS)]
-        spines = [Device(f"spine{i + 1}", next(numbers)) for i in range(SPINES)]
-        nodes = [Device(f"gpu{i + 1:03}", next(numbers)) for i in range(UNITS * NODES_PER_UNIT)]
-        wires = 2 if bonded else 1
-        speed = 400 * 10**9
-        for (position, node), gpu in itertools.product(enumerate(nodes), range(RAILS)):
-            leaf = leaves[position // NODES_PER_UNIT * RAILS + gpu]
-            ports = [node.add_port(speed // wires, f"ens{gpu + 1}f{wire}np{wire}") for wire in range(wires)]
-            for port in ports:
-                _connect(port, leaf.add_port(port.speed_bps))
-            name = f"mlx5_{'bond_' * bonded}{HCA_NUMBERS[gpu]}"
-            node.hcas.append(Hca(name, gpu, ports, [qp % wires for qp in range(QUEUE_PAIRS)]))
-        for leaf, spine, _ in itertools.product(leaves, spines, range(LINKS_PER_SPINE)):
-            leaf.uplinks.append(leaf.add_port(speed))
-            _connect(leaf.uplinks[-1], spine.add_port(speed))
-        self.switches = {device.name: device for device in leaves + spines}
-        self.nodes = {device.name: device for device in nodes}
-        # The first job alternates between the units, so its rings cross the spines.
-        self.jobs = {"4242": [nodes[i] for i in (0, 1, 4, 2, 5, 3)], "4243": nodes[6:]}
-        self.booted = self._time = time.monotonic()
+    """Its clock is in the seconds of a real cluster. `pace` is how many of the observer's seconds each takes."""
 
-    def advance(self) -> None:
-        """Bring the counters up to the present."""
-        now = time.monotonic()
-        seconds, self._time = now - self._time, now
-        for members in self.jobs.values():
-            self._run(list(self._flows(members)), seconds)
+    def __init__(self, shape: Shape = Shape(), seed: int = 0, pace: float = 1.0) -> None:  # noqa: B008
+        self.shape, self.pace = shape, pace
+        self.chance = random.Random(seed)
+        self.hardware = Hardware(shape)
+        self.switches = {device.name: device for device in self.hardware.leaves + self.hardware.spines}
+        self.nodes = {device.name: device for device in self.hardware.nodes}
+        self.jobs: list[Job] = []
+        self.drained: set[str] = set()
+        self.now = 0.0
+        self.counters = np.zeros((len(self.hardware.ports), len(Column)))
+        # When each port last went up or down.
+        self.changed_at = np.full(len(self.hardware.ports), -86400.0)
+        self._job_ids = itertools.count(4242)
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._was_up = [port.up for port in self.hardware.ports]
+        self._traffic: Traffic | None = None
 
-    def _flows(self, members: list[Device]) -> Iterator[Flow]:
-        turns: Counter[Device] = Counter()
-        for node, following in zip(members, members[1:] + members[:1], strict=True):
-            for sender, receiver in zip(node.hcas, following.hcas, strict=True):
-                sender.queue_pairs = QUEUE_PAIRS
-                for number, wire in enumerate(sender.placement):
-                    first, last = sender.ports[wire], receiver.ports[number % len(receiver.ports)].peer
-                    path, leaf = [first, last], first.peer.device
-                    if last.device is not leaf:
-                        up = leaf.uplinks[leaf.hashing[turns[leaf] % len(leaf.hashing)]]
-                        down = [port.peer for port in last.device.uplinks if port.peer.device is up.peer.device]
-                        path[1:1] = [up, down[turns[up.peer.device] % len(down)]]
-                        turns.update([leaf, up.peer.device])
-                    yield Flow(sender, receiver, path)
+    def start_job(self, nodes: list[Device]) -> Job:
+        """One that communicates nearly all the time, and never ends."""
+        self.jobs.append(Job(str(next(self._job_ids)), nodes, self.now, requeue=True))
+        self._traffic = None
+        return self.jobs[-1]
 
-    def _run(self, flows: list[Flow], seconds: float) -> None:
-        broken = [flow for flow in flows if not all(port.up for port in flow.path)]
-        for flow in broken:
-            flow.sender.counters["ack_timeouts"] += seconds / 4
-        if broken:
-            # A collective waits for every rail, so the whole job goes quiet.
-            return
-        wanted = DEMAND * sum(port.speed_bps for port in flows[0].sender.ports) / 8 / QUEUE_PAIRS
-        shares = {port: port.speed_bps / 8 / n for port, n in Counter(p for f in flows for p in f.path).items()}
-        rate = min(wanted, *shares.values())
-        for flow in flows:
-            amount = rate * seconds
-            flow.sender.counters["sent"] += amount
-            flow.receiver.counters["received"] += amount
-            for port in flow.path:
-                port.sent += amount
-                if shares[port] == rate < wanted:
-                    marks = amount / BYTES_PER_MARK
-                    port.marked += marks
-                    flow.receiver.counters["marked"] += marks
-                    flow.sender.counters["throttled"] += marks
+    def start_random_job(self, nodes: list[Device]) -> Job:
+        """One that loads data, saves checkpoints and ends, and that another follows on the same nodes."""
+        self.jobs.append(random_job(str(next(self._job_ids)), nodes, self.now, self.chance))
+        self._traffic = None
+        return self.jobs[-1]
+
+    def spread_evenly(self) -> None:
+        """Seed the switches' hashes anew until no link is overloaded by chance, which would be a fault of its own."""
+        speeds = np.array([port.speed_bps / 8 for port in self.hardware.ports])
+        for _ in range(MAX_HASH_SEEDS):
+            if (sum(routed.load for routed in self.traffic.routed.values()) <= speeds).all():
+                return
+            for switch in self.switches.values():
+                switch.hash_seed += 1
+            self._traffic = None
+
+    def job_on(self, node: Device) -> Job | None:
+        return next((job for job in self.jobs if node in job.nodes), None)
+
+    def later(self, seconds: float, event: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (self.now + seconds, next(self._order), event))
+
+    def changed(self) -> None:
+        """To be called after anything about the hardware or a job has been changed."""
+        for port, was_up in zip(self.hardware.ports, self._was_up, strict=True):
+            if port.up != was_up:
+                self.changed_at[port.row] = self.now
+                self.counters[port.row, Column.LINK_DOWNS] += was_up
+        self._was_up = [port.up for port in self.hardware.ports]
+        self._traffic = None
+
+    def power(self, device: Device, on: bool) -> None:
+        if on and not device.powered:
+            device.boots, device.booted_at = device.boots + 1, self.now
+            self.counters[[port.row for port in device.ports]] = 0
+        device.powered = on
+        self.changed()
+
+    @property
+    def traffic(self) -> Traffic:
+        self._traffic = self._traffic or Traffic(self.hardware, self.jobs)
+        return self._traffic
+
+    def count(self, port: Port, column: Column) -> float:
+        return float(self.counters[port.row, column])
+
+    def queue_pairs(self, hca: Hca) -> dict[str, int]:
+        job = self.job_on(hca.node)
+        if job is None or hca.gpu is None or job.phase is Phase.LOADING:
+            return {}
+        lost = job.phase is Phase.FAILED and self.count(hca.ports[0], Column.TIMEOUTS) > 0
+        return {"ERR" if lost else "RTS": QUEUE_PAIRS}
+
+    def advance(self, until: float) -> None:
+        while self.now < until:
+            counters, paces = self.traffic.rates()
+            speeds = {job: paces.get(job, 1.0) for job in self.jobs}
+            waits = [job.left / speed if speed else GIVE_UP_SECONDS - job.retrying for job, speed in speeds.items()]
+            waits += [when - self.now for when, _, _ in self._events[:1]]
+            seconds = max(min([until - self.now, *waits]), 1e-6)
+            self.counters += counters * (seconds * self.pace)
+            self.now += seconds
+            for job, speed in speeds.items():
+                self._step(job, speed, seconds)
+            while self._events and self._events[0][0] <= self.now:
+                heapq.heappop(self._events)[2]()
+                self.changed()
+
+    def _step(self, job: Job, speed: float, seconds: float) -> None:
+        job.left -= speed * seconds
+        job.since_saved += seconds
+        job.retrying = 0.0 if speed else job.retrying + seconds
+        if job.retrying >= GIVE_UP_SECONDS:
+            job.enter(Phase.FAILED, RESTART_SECONDS)
+        elif self.now >= job.ends and job.phase is Phase.COMPUTING:
+            self.jobs.remove(job)
+            self._traffic = None
+            self.later(self.chance.uniform(5, 90), lambda: self.follow(job))
+        elif job.left <= 1e-9 and job.phase is Phase.FAILED and not job.requeue and self.traffic.routed[job].broken:
+            job.left = RESTART_SECONDS
+        elif job.left <= 1e-9:
+            job.next_phase(self.chance)
+
+    def follow(self, job: Job) -> None:
+        """Start another job on the nodes of one that has ended."""
+        if not any(map(self.job_on, job.nodes)):
+            self.start_random_job(job.nodes)

@@ -1,72 +1,104 @@
-"""A simulated node as the node script would report it."""
+"""A simulated node as the node script, and NCCL's RAS, would report it."""
 
 import json
 from collections.abc import Iterator
 
-from raild.sim.cluster import Device, Hca
+from raild.model import signals
+from raild.sim import readout
+from raild.sim.cluster import Cluster
+from raild.sim.hardware import Device, Hca, Port
 from raild.sim.switch import chassis_id
+from raild.sim.workload import Job
+
+_FILES = {
+    signals.RECEIVE_BYTES: "counters/port_rcv_data",
+    signals.TRANSMIT_BYTES: "counters/port_xmit_data",
+    signals.ECN_RECEIVED: "hw_counters/np_ecn_marked_roce_packets",
+    signals.CNP_SENT: "hw_counters/np_cnp_sent",
+    signals.CNP_HANDLED: "hw_counters/rp_cnp_handled",
+    signals.ACK_TIMEOUTS: "hw_counters/local_ack_timeout_err",
+}
+_STATISTICS = {
+    signals.RECEIVE_BYTES: "rx_bytes_phy",
+    signals.TRANSMIT_BYTES: "tx_bytes_phy",
+    signals.RECEIVE_ERRORS: "rx_crc_errors_phy",
+    signals.LINK_DOWNS: "link_down_events_phy",
+    signals.RECEIVE_PAUSES: "rx_prio3_pause",
+    signals.TRANSMIT_PAUSES: "tx_prio3_pause",
+    signals.RECEIVE_PAUSE_TIME: "rx_prio3_pause_duration",
+    signals.TRANSMIT_PAUSE_TIME: "tx_prio3_pause_duration",
+}
 
 
-def report(node: Device, command: str) -> str:
+def address(node: Device) -> str:
+    """On the management network."""
+    return f"198.19.{node.number >> 8}.{node.number & 255}"
+
+
+def report(cluster: Cluster, node: Device, command: str) -> str:
     words = command.split()
-    parts = [("sysfs", "", "\n".join(f"{path}\t{value}" for path, value in _files(node, "discover" in words)))]
+    files = _files(cluster, node, "discover" in words)
+    parts = [("sysfs", "", "\n".join(f"{path}\t{value}" for path, value in files))]
+    if "discover" in words:
+        parts.append(("addresses", "", f"2: eno1    inet {address(node)}/16 scope global eno1"))
     if "lldp" in words:
         parts.append(("lldp", "", _lldp(node)))
     if "ethtool" in words:
-        parts += [
-            (
-                "ethtool",
-                port.name,
-                f"rx_bytes_phy: {int(port.peer.sent)}\ntx_bytes_phy: {int(port.sent)}\n"
-                "rx_prio3_pause: 0\ntx_prio3_pause: 0",
-            )
-            for port in node.ports
-        ]
+        parts += [("ethtool", port.name, _ethtool(cluster, port)) for port in node.ports]
     if "queue_pairs" in words:
         pairs = [
-            {"ifname": hca.name, "type": "RC", "state": "RTS"} for hca in node.hcas for _ in range(hca.queue_pairs)
+            {"ifname": hca.name, "type": "RC", "state": state}
+            for hca in node.hcas
+            for state, count in cluster.queue_pairs(hca).items()
+            for _ in range(count)
         ]
         parts.append(("queue_pairs", "", json.dumps(pairs)))
     return "".join(f"@@ {name} 0 {subject}\n{text}\n" for name, subject, text in [*parts, ("end", "", "")])
 
 
-def _files(node: Device, discovering: bool) -> Iterator[tuple[str, object]]:
-    for hca in node.hcas:
+def ras_status(cluster: Cluster, job: Job) -> str:
+    gpus = [(node, gpu) for node in job.nodes for gpu in range(cluster.shape.gpus)]
+    ranks = [{"rank": r, "host": address(node), "cuda_dev": 0, "nvml_dev": gpu} for r, (node, gpu) in enumerate(gpus)]
+    return json.dumps({"communicators": [{"size": len(ranks), "ranks": ranks, "missing_ranks": []}]}, indent=2)
+
+
+def _ethtool(cluster: Cluster, port: Port) -> str:
+    values = readout.nic_port(port, cluster.counters[port.row].tolist())
+    return "\n".join(f"{_STATISTICS[meter.signal]}: {value}" for meter, value in values if meter.signal in _STATISTICS)
+
+
+def _files(cluster: Cluster, node: Device, discovering: bool) -> Iterator[tuple[str, object]]:
+    yield "/proc/sys/kernel/random/boot_id", f"{node.name}-{node.boots}"
+    for position, hca in enumerate(node.hcas):
         base = f"class/infiniband/{hca.name}"
-        counters = hca.counters
         yield base, "-"
         yield f"{base}/ports/1/state", "4: ACTIVE" if any(port.up for port in hca.ports) else "1: DOWN"
         yield f"{base}/ports/1/rate", f"{hca.ports[0].speed_bps // 10**9} Gb/sec (4X NDR)"
-        for name, value in {
-            "counters/port_xmit_data": counters["sent"] / 4,
-            "counters/port_rcv_data": counters["received"] / 4,
-            "hw_counters/np_ecn_marked_roce_packets": counters["marked"],
-            "hw_counters/np_cnp_sent": counters["marked"],
-            "hw_counters/rp_cnp_handled": counters["throttled"],
-            "hw_counters/local_ack_timeout_err": counters["ack_timeouts"],
-        }.items():
-            yield f"{base}/ports/1/{name}", int(value)
+        for meter, value in readout.hca(hca, [cluster.counters[port.row].tolist() for port in hca.ports]):
+            if path := _FILES.get(meter.signal):
+                yield f"{base}/ports/1/{path}", (value or 0) // (4 if path.endswith("_data") else 1)
         for port in hca.ports:
             yield f"class/net/{port.name}/operstate", "up" if port.up else "down"
             yield f"class/net/{port.name}/speed", port.speed_bps // 10**6
             yield f"class/net/{port.name}/address", port.mac.hex(":")
         if discovering:
-            yield from _hardware(node, hca, base)
+            yield from _hardware(hca, position, base)
 
 
-def _hardware(node: Device, hca: Hca, base: str) -> Iterator[tuple[str, object]]:
-    bus = 0x10 * (hca.gpu + 1)
+def _hardware(hca: Hca, position: int, base: str) -> Iterator[tuple[str, object]]:
+    bus = 0x10 * (position + 1)
     bridge = f"/sys/devices/pci0000:{bus:02x}/0000:{bus:02x}:01.0/0000:{bus + 1:02x}:00.0"
-    gpu = f"0000:{bus + 3:02x}:00.0"
-    yield f"bus/pci/devices/{gpu}", f"{bridge}/0000:{bus + 2:02x}:00.0/{gpu}"
-    yield f"bus/pci/devices/{gpu}/vendor", "0x10de"
+    if hca.gpu is not None:
+        gpu = f"0000:{bus + 3:02x}:00.0"
+        yield f"bus/pci/devices/{gpu}", f"{bridge}/0000:{bus + 2:02x}:00.0/{gpu}"
+        yield f"bus/pci/devices/{gpu}/vendor", "0x10de"
     yield f"{base}/device", f"{bridge}/0000:{bus + 2:02x}:01.0/0000:{bus + 4:02x}:00.0"
     yield f"{base}/device/net/{hca.ports[0].name}", "-"
     yield f"{base}/ports/1/link_layer", "Ethernet"
-    yield f"{base}/ports/1/gids/3", f"0000:0000:0000:0000:0000:ffff:c612:{hca.gpu:02x}{node.number:02x}"
+    yield f"{base}/ports/1/gids/3", f"0000:0000:0000:0000:0000:ffff:c612:{(position << 12) + hca.node.number:04x}"
     if len(hca.ports) > 1:
-        yield f"class/net/bond{hca.gpu}/bonding/mode", "802.3ad 4"
-        yield f"class/net/bond{hca.gpu}/bonding/slaves", " ".join(port.name for port in hca.ports)
+        yield f"class/net/bond{position}/bonding/mode", "802.3ad 4"
+        yield f"class/net/bond{position}/bonding/slaves", " ".join(port.name for port in hca.ports)
 
 
 def _lldp(node: Device) -> str:
@@ -74,9 +106,9 @@ def _lldp(node: Device) -> str:
         {
             port.name: {
                 "chassis": {
-                    port.peer.device.name: {"id": {"type": "mac", "value": chassis_id(port.peer.device).hex(":")}}
+                    port.far.device.name: {"id": {"type": "mac", "value": chassis_id(port.far.device).hex(":")}}
                 },
-                "port": {"id": {"type": "ifname", "value": port.peer.name}},
+                "port": {"id": {"type": "ifname", "value": port.far.name}},
             }
         }
         for port in node.ports

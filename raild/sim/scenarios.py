@@ -1,44 +1,308 @@
-"""What can go wrong in the simulator. A fault changes the hardware; the symptoms follow from the traffic."""
+"""What can go wrong in the simulator. A fault changes the hardware or a job; the symptoms follow from the traffic."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from raild.sim.cluster import Cluster
+from raild.sim.hardware import LAYOUTS, Device, Hca, Port, connect
+from raild.sim.workload import Job, Phase
+
+_WITH_SPINES = ("rail", "top_of_rack", "dual_leaf")
+_WITH_RAILS = ("rail", "rail_only")
+
+
+class Fault(NamedTuple):
+    """What was done, and so what a monitor should say."""
+
+    story: str
+    # The finding should name each of these, under the same keys, or one of several sets.
+    places: tuple[dict[str, str], ...]
+
+
+class Spot(NamedTuple):
+    """The NIC at or above which a fault strikes."""
+
+    cluster: Cluster
+    hca: Hca
+
+    @property
+    def node(self) -> Device:
+        return self.hca.node
+
+    @property
+    def wire(self) -> Port:
+        return self.hca.ports[0]
+
+    @property
+    def leaf(self) -> Device:
+        return self.wire.far.device
+
+    @property
+    def uplink(self) -> Port:
+        """The one that carries the most."""
+        loads = [routed.load for routed in self.cluster.traffic.routed.values()]
+        return max(self.leaf.uplinks, key=lambda port: sum(load[port.row] for load in loads))
+
+    @property
+    def job(self) -> Job:
+        job = self.cluster.job_on(self.node)
+        assert job
+        return job
+
+    @property
+    def next_wire(self) -> Port:
+        """Of the same node's next GPU."""
+        return self.node.hcas[((self.hca.gpu or 0) + 1) % self.cluster.shape.gpus].ports[0]
+
+    def link(self, *, uplink: bool) -> tuple[Port, str, dict[str, str]]:
+        """Its lower port, its name, and where it is."""
+        if uplink:
+            port = self.uplink
+            return port, f"the uplink {self.leaf.name}:{port.name}", {"switch": self.leaf.name, "port": port.name}
+        return (
+            self.wire,
+            f"the cable of {self.node.name} {self.hca.name}",
+            {"node": self.node.name, "hca": self.hca.name},
+        )
 
 
 class Scenario(NamedTuple):
-    story: str
-    inject: Callable[[Cluster], None]
+    # Of the finding that it should cause; None if it should cause none above info.
+    kind: str | None
+    inject: Callable[[Spot], Fault]
+    layouts: tuple[str, ...] = LAYOUTS
+    # The job at the spot must span units ("wide"), or stay inside one ("local").
+    job: str = ""
+    # It shows only under a job that communicates.
+    needs_traffic: bool = False
     bonded: bool = False
-    finds_something: bool = True
+    # It is there before the monitor first looks.
+    from_the_start: bool = False
 
 
-def _cut_power(cluster: Cluster) -> None:
-    cluster.switches["leaf04"].powered = False
+def _leaf_down(spot: Spot) -> Fault:
+    spot.cluster.power(spot.leaf, False)
+    return Fault(f"Cutting the power of {spot.leaf.name}.", ({"switch": spot.leaf.name},))
 
 
-def _cut_management(cluster: Cluster) -> None:
-    cluster.switches["leaf04"].managed = False
+def _uplinks_cut(spot: Spot) -> Fault:
+    for port in spot.leaf.uplinks:
+        port.dark = True
+    return Fault(f"Cutting the trunk that holds every uplink of {spot.leaf.name}.", ({"switch": spot.leaf.name},))
 
 
-def _cut_off_raild(cluster: Cluster) -> None:
-    for device in (cluster.switches | cluster.nodes).values():
+def _black_hole(spot: Spot) -> Fault:
+    spot.leaf.forwards = False
+    return Fault(f"Wiping the routes between {spot.leaf.name} and the spines.", ({"switch": spot.leaf.name},))
+
+
+def _spine_down(spot: Spot) -> Fault:
+    spine = spot.uplink.far.device
+    spot.cluster.power(spine, False)
+    return Fault(f"Cutting the power of {spine.name}.", ({"switch": spine.name},))
+
+
+def _node_down(spot: Spot) -> Fault:
+    spot.cluster.power(spot.node, False)
+    return Fault(f"Cutting the power of {spot.node.name}.", ({"node": spot.node.name},))
+
+
+def _link_down(spot: Spot, *, uplink: bool = False) -> Fault:
+    port, name, place = spot.link(uplink=uplink)
+    port.dark = True
+    return Fault(f"Pulling {name}.", (place,))
+
+
+def _link_degraded(spot: Spot, *, uplink: bool = False) -> Fault:
+    port, name, place = spot.link(uplink=uplink)
+    port.speed_bps = port.far.speed_bps = port.speed_bps // spot.cluster.chance.choice((2, 4))
+    return Fault(f"Making {name} retrain at {port.speed_bps // 10**9} Gb/s.", (place,))
+
+
+def _link_flapping(spot: Spot, *, uplink: bool = False) -> Fault:
+    port, name, place = spot.link(uplink=uplink)
+    cluster = spot.cluster
+    period, outage = cluster.chance.uniform(15, 60), cluster.chance.uniform(0.5, 6)
+
+    def flip() -> None:
+        port.dark = not port.dark
+        cluster.later(outage if port.dark else period * cluster.chance.uniform(0.7, 1.3), flip)
+
+    flip()
+    return Fault(f"Loosening {name}, so that it drops for a moment again and again.", (place,))
+
+
+def _link_errors(spot: Spot, *, uplink: bool = False) -> Fault:
+    port, name, place = spot.link(uplink=uplink)
+    # A ring may use a link in one direction only.
+    (port.far if uplink else spot.cluster.chance.choice((port, port.far))).bit_error_rate = (
+        10 ** spot.cluster.chance.uniform(-10.5, -8)
+    )
+    return Fault(f"Dirtying a connector of {name}.", (place,))
+
+
+def _management_lost(spot: Spot) -> Fault:
+    spot.leaf.managed = False
+    return Fault(f"Unplugging only the management port of {spot.leaf.name}.", ({"switch": spot.leaf.name},))
+
+
+def _monitor_cut_off(spot: Spot) -> Fault:
+    for device in (spot.cluster.switches | spot.cluster.nodes).values():
         device.managed = False
+    return Fault("Cutting raild off from every switch and node.", ({},))
 
 
-def _polarise_hash(cluster: Cluster) -> None:
-    cluster.switches["leaf04"].hashing = [1] * 10 + [3] * 5 + [0]
+def _polarised(spot: Spot) -> Fault:
+    spot.leaf.hash_spread = 1
+    return Fault(f"Making {spot.leaf.name} hash every flow onto one uplink.", ({"switch": spot.leaf.name},))
 
 
-def _crowd_one_port(cluster: Cluster) -> None:
-    cluster.nodes["gpu002"].hcas[3].placement = [0] * 3 + [1] * 5
+def _crowded_port(spot: Spot) -> Fault:
+    spot.hca.placement = [0] * 3 + [1] * 5
+    place = {"node": spot.node.name, "hca": spot.hca.name}
+    return Fault(f"Splitting the queue pairs of {spot.node.name} {spot.hca.name} 3:5.", (place,))
+
+
+def _incast(spot: Spot) -> Fault:
+    job = spot.job
+    job.pattern = "incast"
+    return Fault(f"Making every node of job {job.job_id} send to its first.", ({"node": job.nodes[0].name},))
+
+
+def _stuck_receiver(spot: Spot) -> Fault:
+    for port in spot.hca.ports:
+        port.drain = spot.cluster.chance.uniform(0.01, 0.2)
+    place = {"node": spot.node.name, "hca": spot.hca.name}
+    return Fault(f"Making {spot.node.name} {spot.hca.name} all but stop taking what arrives.", (place,))
+
+
+def _off_the_rails(spot: Spot, *, rings: bool) -> Fault:
+    job = spot.job
+    job.pattern, job.cross_nic, job.pxn = "ring" if rings else "all-to-all", rings, False
+    what = "cross NICs in its rings" if rings else "run all-to-all with PXN off"
+    return Fault(f"Making job {job.job_id} {what}.", ({"job_id": job.job_id},))
+
+
+def _hang(spot: Spot) -> Fault:
+    spot.job.enter(Phase.HUNG)
+    return Fault(f"Making one rank of job {spot.job.job_id} hang.", ({"job_id": spot.job.job_id},))
+
+
+def _replug(spot: Spot, moves: list[tuple[Port, Port]]) -> None:
+    def set_light(dark: bool) -> None:
+        for wire, _ in moves:
+            wire.dark = dark
+
+    for wire, port in moves:
+        connect(wire, port)
+    set_light(dark=True)
+    spot.cluster.later(8, partial(set_light, dark=False))
+
+
+def _swap(spot: Spot) -> Fault:
+    one, other = spot.wire, spot.next_wire
+    _replug(spot, [(one, other.far), (other, one.far)])
+    return Fault(f"Swapping two cables of {spot.node.name}.", ({"node": spot.node.name},))
+
+
+def _move(spot: Spot, *, other_unit: bool) -> Fault:
+    leaves = spot.cluster.hardware.leaves
+    further = leaves[(leaves.index(spot.leaf) + len(leaves) // spot.cluster.shape.units) % len(leaves)]
+    leaf = further if other_unit else spot.next_wire.far.device
+    _replug(spot, [(spot.wire, leaf.ports[-1])])
+    place = {"node": spot.node.name, "hca": spot.hca.name}
+    return Fault(f"Moving the cable of {spot.node.name} {spot.hca.name} to {leaf.name}.", (place,))
+
+
+def _never_cabled(spot: Spot, *, uplink: bool) -> Fault:
+    port, name, place = spot.link(uplink=uplink)
+    port.dark = True
+    return Fault(f"Leaving out {name}.", ({key: value for key, value in place.items() if key in ("node", "switch")},))
+
+
+def reboot(cluster: Cluster, node: Device) -> None:
+    """Management goes first and returns last, and the links come up one by one."""
+
+    def set_managed(managed: bool) -> None:
+        node.managed = managed
+
+    def set_dark(port: Port, dark: bool) -> None:
+        port.dark = dark
+
+    off, on = cluster.chance.uniform(2, 15), cluster.chance.uniform(90, 300)
+    set_managed(False)
+    cluster.later(off, partial(cluster.power, node, False))
+    cluster.later(on, partial(cluster.power, node, True))
+    cluster.later(on + cluster.chance.uniform(5, 60), partial(set_managed, True))
+    for port in node.ports:
+        cluster.later(off + 1, partial(set_dark, port, True))
+        cluster.later(on + cluster.chance.uniform(10, 40), partial(set_dark, port, False))
+
+
+def _reboot_wave(spot: Spot) -> Fault:
+    cluster = spot.cluster
+    nodes = [node for node in cluster.nodes.values() if node.unit == spot.node.unit]
+    ended = [job for job in cluster.jobs if not set(job.nodes).isdisjoint(nodes)]
+    cluster.jobs = [job for job in cluster.jobs if job not in ended]
+    gap = cluster.chance.choice((1, 20, 60))
+    for position, node in enumerate(nodes):
+        cluster.later(15 + position * gap, partial(reboot, cluster, node))
+    for job in ended:
+        cluster.later(15 + len(nodes) * gap + 380, partial(cluster.follow, job))
+    return Fault(f"Ending the jobs on the unit of {spot.node.name}, and rebooting its nodes.", ())
 
 
 SCENARIOS = {
-    "leaf-down": Scenario("Cutting the power of leaf04, the rail-3 leaf of the first unit.", _cut_power),
-    "ecmp-imbalance": Scenario("Making leaf04 hash most flows onto one uplink.", _polarise_hash),
-    "qp-skew": Scenario("Splitting the queue pairs of gpu002's rail-3 bond 3:5.", _crowd_one_port, bonded=True),
-    "target-unreachable": Scenario("Unplugging only the management port of leaf04.", _cut_management),
-    "monitor-blind": Scenario("Cutting raild off from every switch and node.", _cut_off_raild),
-    "healthy": Scenario("Leaving the fabric alone.", lambda _: None, finds_something=False),
+    "leaf-down": Scenario("leaf_down", _leaf_down),
+    "leaf-isolated": Scenario("leaf_isolated", _uplinks_cut, _WITH_SPINES),
+    "black-hole": Scenario("leaf_isolated", _black_hole, _WITH_SPINES, "wide", needs_traffic=True),
+    "spine-down": Scenario("spine_down", _spine_down, _WITH_SPINES),
+    "node-down": Scenario("node_down", _node_down),
+    "link-down": Scenario("link_down", _link_down),
+    "bond-member-down": Scenario("link_down", _link_down, bonded=True),
+    "uplink-down": Scenario("link_down", partial(_link_down, uplink=True), _WITH_SPINES),
+    "link-degraded": Scenario("link_degraded", _link_degraded),
+    "uplink-degraded": Scenario("link_degraded", partial(_link_degraded, uplink=True), _WITH_SPINES),
+    "link-flapping": Scenario("link_flapping", _link_flapping),
+    "uplink-flapping": Scenario("link_flapping", partial(_link_flapping, uplink=True), _WITH_SPINES),
+    "link-errors": Scenario("link_errors", _link_errors, needs_traffic=True),
+    "uplink-errors": Scenario(
+        "link_errors", partial(_link_errors, uplink=True), _WITH_SPINES, "wide", needs_traffic=True
+    ),
+    "target-unreachable": Scenario("target_unreachable", _management_lost),
+    "monitor-blind": Scenario("monitor_blind", _monitor_cut_off),
+    "ecmp-imbalance": Scenario("ecmp_imbalance", _polarised, _WITH_SPINES, "wide", needs_traffic=True),
+    "qp-skew": Scenario("qp_skew", _crowded_port, needs_traffic=True, bonded=True),
+    "congestion": Scenario("congestion", _incast, LAYOUTS, "wide", needs_traffic=True),
+    "pause-storm": Scenario("pause_storm", _stuck_receiver, needs_traffic=True),
+    "cross-nic-rings": Scenario("cross_rail_traffic", partial(_off_the_rails, rings=True), ("rail",), "local", True),
+    "pxn-off": Scenario("cross_rail_traffic", partial(_off_the_rails, rings=False), ("rail",), "local", True),
+    "job-stalled": Scenario("job_stalled", _hang, needs_traffic=True),
+    "cable-swap": Scenario("cable_swap", _swap, _WITH_RAILS),
+    "wrong-rail": Scenario("wrong_rail", partial(_move, other_unit=False), _WITH_RAILS),
+    "wrong-unit": Scenario("wrong_unit", partial(_move, other_unit=True)),
+    "nic-missing": Scenario("nic_missing", partial(_never_cabled, uplink=False), from_the_start=True),
+    "uplink-missing": Scenario(
+        "uplink_missing", partial(_never_cabled, uplink=True), _WITH_SPINES, from_the_start=True
+    ),
+    "reboot-wave": Scenario(None, _reboot_wave),
+    "healthy": Scenario(None, lambda _: Fault("Leaving the fabric alone.", ())),
 }
+
+
+def start_jobs(cluster: Cluster, start: Callable[[list[Device]], Job]) -> dict[str, Job]:
+    """A job on the last two nodes, and one on the others that crosses between units twice, if anything joins them."""
+    nodes, size = cluster.hardware.nodes, cluster.shape.nodes_per_unit
+    wide = nodes[:-2]
+    if not cluster.hardware.spines:
+        wide = wide[:size]
+    elif len(wide) > size + 1:
+        wide = [*wide[:2], wide[size], *wide[2 : size - 1], *wide[size + 1 :], wide[size - 1]]
+    return {"wide": start(wide), "local": start(nodes[-2:])}
+
+
+def inject(cluster: Cluster, scenario: Scenario, hca: Hca) -> Fault:
+    fault = scenario.inject(Spot(cluster, hca))
+    cluster.changed()
+    return fault

@@ -1,6 +1,9 @@
 """A simulated switch as SNMP shows it: IF-MIB, LLDP-MIB, and Arista's PFC and ECN tables for one priority."""
 
-from raild.sim.cluster import Device
+from raild.model import signals
+from raild.sim import readout
+from raild.sim.cluster import Cluster
+from raild.sim.hardware import Device
 from raild.sim.snmp_agent import COUNTER32, COUNTER64, GAUGE32, INTEGER, STRING, TICKS, Oid, Value
 
 _SYSTEM = (1, 3, 6, 1, 2, 1, 1)
@@ -8,41 +11,49 @@ _IF = (1, 3, 6, 1, 2, 1, 2, 2, 1)
 _IF_X = (1, 3, 6, 1, 2, 1, 31, 1, 1, 1)
 _LLDP = (1, 0, 8802, 1, 1, 2, 1)
 _ARISTA = (1, 3, 6, 1, 4, 1, 30065, 3)
-_ROCE_PRIORITY = 3
+_COLUMNS = {
+    signals.LAST_CHANGE: ((*_IF, 9), TICKS),
+    signals.RECEIVE_DISCARDS: ((*_IF, 13), COUNTER32),
+    signals.RECEIVE_ERRORS: ((*_IF, 14), COUNTER32),
+    signals.TRANSMIT_ERRORS: ((*_IF, 20), COUNTER32),
+    signals.RECEIVE_BYTES: ((*_IF_X, 6), COUNTER64),
+    signals.TRANSMIT_BYTES: ((*_IF_X, 10), COUNTER64),
+    signals.TRANSMIT_PAUSES: ((*_ARISTA, 11, 1, 1, 1, 3), COUNTER64),
+    signals.RECEIVE_PAUSES: ((*_ARISTA, 11, 1, 1, 1, 4), COUNTER64),
+    signals.ECN_MARKED: ((*_ARISTA, 13, 1, 9, 1, 4), COUNTER64),
+}
 
 
 def chassis_id(device: Device) -> bytes:
-    return bytes([2, 0, 0, 0, device.number, 0])
+    return bytes([2, 0]) + device.number.to_bytes(2) + bytes(2)
 
 
-def mib(switch: Device, uptime_seconds: float) -> dict[Oid, Value]:
+def mib(cluster: Cluster, switch: Device) -> dict[Oid, Value]:
     values: dict[Oid, Value] = {
         (*_SYSTEM, 1, 0): (STRING, b"raild simulator"),
-        (*_SYSTEM, 3, 0): (TICKS, int(uptime_seconds * 100)),
+        (*_SYSTEM, 3, 0): (TICKS, int(100 * cluster.pace * (cluster.now - switch.booted_at))),
         (*_SYSTEM, 5, 0): (STRING, switch.name.encode()),
         (*_LLDP, 3, 2, 0): (STRING, chassis_id(switch)),
     }
     for number, port in enumerate(switch.ports, 1):
         # As on real switches, the LLDP port number is not the ifIndex.
         index, name = 1000 + number, (STRING, port.name.encode())
-        values |= {(*_IF, column, index): (COUNTER32, 0) for column in (13, 14, 19, 20)}
+        for (signal, lane, _), value in readout.switch_port(cluster, port, cluster.counters[port.row].tolist()):
+            if signal in _COLUMNS:
+                column, tag = _COLUMNS[signal]
+                values[*column, index, *map(int, lane)] = (tag, value or 0)
         values |= {
             (*_IF, 2, index): name,
             (*_IF, 3, index): (INTEGER, 6),
-            (*_IF, 7, index): (INTEGER, 1),
+            (*_IF, 7, index): (INTEGER, 1 if port.enabled else 2),
             (*_IF, 8, index): (INTEGER, 1 if port.up else 2),
             (*_IF_X, 1, index): name,
-            (*_IF_X, 6, index): (COUNTER64, int(port.peer.sent)),
-            (*_IF_X, 10, index): (COUNTER64, int(port.sent)),
             (*_IF_X, 15, index): (GAUGE32, port.speed_bps // 10**6),
-            (*_ARISTA, 11, 1, 1, 1, 3, index, _ROCE_PRIORITY): (COUNTER64, 0),
-            (*_ARISTA, 11, 1, 1, 1, 4, index, _ROCE_PRIORITY): (COUNTER64, 0),
-            (*_ARISTA, 13, 1, 9, 1, 3, index, _ROCE_PRIORITY): (INTEGER, 1),
-            (*_ARISTA, 13, 1, 9, 1, 4, index, _ROCE_PRIORITY): (COUNTER64, int(port.marked)),
+            (*_ARISTA, 13, 1, 9, 1, 3, index, int(readout.ROCE_PRIORITY)): (INTEGER, 1),
             (*_LLDP, 3, 7, 1, 3, number): name,
         }
         if port.up:
-            peer = port.peer
+            peer = port.far
             # lldpd on a host announces a MAC address as its port id; switches announce a name.
             kind, port_id = (3, peer.mac) if peer.device.hcas else (5, peer.name.encode())
             remote: dict[int, Value] = {

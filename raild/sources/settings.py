@@ -7,20 +7,18 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 
+from raild.formats import when
 from raild.formats.text import decode
 from raild.formats.yaml_document import Section, refusal
 from raild.model.errors import FormatError
 
-_UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-_AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
 _ADDRESS = re.compile(r"(?:\[([0-9A-Za-z:.%]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 
 
 def _seconds(value: Any) -> float:
     text = str(value).strip().lower()
     text += "s" if text[-1:].isdigit() and not re.search("[a-z]", text) else ""
-    seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in re.findall(_AMOUNT, text))
-    if not re.fullmatch(f"(?:{_AMOUNT})+", text) or not seconds:
+    if not (seconds := when.seconds(text)):
         raise refusal("should be a duration above zero, such as 500ms, 10s or 5m")
     return seconds
 

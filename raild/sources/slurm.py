@@ -1,9 +1,12 @@
 """Running jobs from Slurm: its commands, here or over SSH, or slurmrestd."""
 
+import contextlib
 import shlex
 import ssl
 import time
+from abc import abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Self
 
@@ -12,7 +15,7 @@ from pydantic import SecretStr, StringConstraints, model_validator
 
 from raild.formats import slurm
 from raild.formats.yaml_document import refusal
-from raild.model.errors import FormatError, SourceError
+from raild.model.errors import FormatError, RaildError, SourceError
 from raild.model.job import Allocation, Job, JobList
 from raild.model.names import printable
 from raild.model.observation import Target
@@ -23,6 +26,8 @@ from raild.sources.ssh import SshSettings, SshShell
 
 # No field that a user can write: a job's name may hold a line break and pose as another job.
 _SQUEUE_COLUMNS = ("%i", "%T", "%N", "%S")
+# Nodes and steps are listed less often than jobs, to spare slurmctld.
+SWEEPS_PER_DETAIL = 3
 _API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(44, 36, -1))
 
 
@@ -66,8 +71,28 @@ class _SlurmSource(Source):
     def __init__(self, settings: SlurmSettings) -> None:
         self.target = Target("slurm", "slurm", "jobs")
         self._settings = settings
+        self._sweeps = 0
+        self._drained: frozenset[str] = frozenset()
+        self._gaps: dict[str, str] = {}
 
-    def _listing(self, jobs: tuple[Job, ...]) -> JobList:
+    @abstractmethod
+    async def _read_drained(self) -> frozenset[str]: ...
+
+    @contextlib.contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """Its failure does not cost the list of jobs."""
+        self._gaps.pop(what, None)
+        try:
+            yield
+        except RaildError as error:
+            self._gaps[what] = f"{what} are unknown: {error}"
+
+    async def _listing(self, jobs: tuple[Job, ...]) -> JobList:
+        if self._sweeps % SWEEPS_PER_DETAIL == 0:
+            self._drained = frozenset()
+            with self._optional("the drained nodes"):
+                self._drained = await self._read_drained()
+        self._sweeps += 1
         if self._settings.whole_nodes:
             jobs = tuple(
                 job
@@ -75,7 +100,7 @@ class _SlurmSource(Source):
                 else replace(job, allocations=tuple(Allocation(a.node) for a in job.allocations))
                 for job in jobs
             )
-        return JobList(self.target, jobs, time.monotonic())
+        return JobList(self.target, jobs, time.monotonic(), self._drained, tuple(self._gaps.values()))
 
 
 class SlurmCommands(_SlurmSource):
@@ -85,6 +110,7 @@ class SlurmCommands(_SlurmSource):
         super().__init__(settings)
         self._shell: Shell = SshShell(settings.via, settings.ssh or SshSettings()) if settings.via else LocalShell()
         self._known: dict[slurm.QueueRow, Job] = {}
+        self._arbitrary: set[str] = set()
 
     async def sweep(self) -> JobList:
         text = await self._run("squeue", "-a", "-h", "-t", "R", "-o", "|".join(_SQUEUE_COLUMNS))
@@ -100,12 +126,16 @@ class SlurmCommands(_SlurmSource):
                 if job and tuple(a.node for a in job.allocations) == row.nodes:
                     known[row] = job
         self._known = known
-        return self._listing(
-            tuple(
-                known.get(row) or Job(row.job_id, tuple(map(Allocation, row.nodes)), started=row.started)
-                for row in rows
-            )
+        if rows and self._sweeps % SWEEPS_PER_DETAIL == 0:
+            with self._optional("the steps' distributions"):
+                self._arbitrary = slurm.parse_arbitrary(await self._run("scontrol", "-a", "-o", "show", "step"))
+        jobs = (known.get(r) or Job(r.job_id, tuple(map(Allocation, r.nodes)), started=r.started) for r in rows)
+        return await self._listing(
+            tuple(replace(j, ordered=False) if self._arbitrary & {j.job_id, j.alias} else j for j in jobs)
         )
+
+    async def _read_drained(self) -> frozenset[str]:
+        return slurm.parse_sinfo(await self._run("sinfo", "-a", "-h", "-o", "%T|%N"))
 
     async def close(self) -> None:
         self._shell.close()
@@ -143,8 +173,11 @@ class SlurmRest(_SlurmSource):
             if status != 200:
                 raise SourceError(f"slurmrestd answered HTTP {status}; check slurmctld, and the token's expiry")
             self._versions.sort(key=version.__ne__)
-            return self._listing(slurm.parse_json(text))
+            return await self._listing(slurm.parse_json(text))
         raise SourceError(f"{self._url} has no job list in {', '.join(self._versions)}; check url and api_version")
+
+    async def _read_drained(self) -> frozenset[str]:
+        return slurm.parse_nodes_json((await self._get(f"{self._url}/slurm/{self._versions[0]}/nodes"))[1])
 
     async def _get(self, url: str) -> tuple[int, str]:
         try:

@@ -102,6 +102,24 @@ class SshShell:
             self.close()
             raise
 
+    async def converse(self, port: int, lines: str, seconds: float) -> str:
+        """With a service on the host's own loopback, a line at a time. Returns all that follows the last."""
+        try:
+            async with asyncio.timeout(seconds):
+                reader: asyncssh.SSHReader[bytes]
+                reader, writer = await (await self._connect()).open_connection("localhost", port)
+                try:
+                    *opening, last = lines.encode().splitlines(keepends=True)
+                    for line in opening:
+                        writer.write(line)
+                        await reader.readline()
+                    writer.write(last)
+                    return await _read(reader)
+                finally:
+                    writer.close()
+        except (OSError, asyncssh.Error) as error:
+            raise SourceError(f"port {port} of {self._host}: {printable(str(error)) or 'timed out'}") from None
+
     def close(self) -> None:
         if self._connection:
             self._connection.abort()

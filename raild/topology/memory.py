@@ -1,10 +1,10 @@
 """What raild remembers of the fabric. A dead link vanishes from LLDP just when it matters most."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
-from raild.model.inventory import Declarations, Hca, Inventory, NodeInventory
-from raild.model.observation import Endpoint
+from raild.model.inventory import Declarations, Hca, Inventory, NicPort, NodeInventory, SwitchInventory
+from raild.model.observation import Endpoint, nic_port, switch_port
 from raild.model.subnet import Survey
 from raild.topology.surveys import remember
 
@@ -32,8 +32,8 @@ class Memory:
             inventory = _merge(before, inventory)
         return replace(self, inventories=inventories | {inventory.name: inventory})
 
-    def retire(self, declared: Declarations) -> "Memory":
-        """Forget the devices that were taken out of the configuration, and their cables."""
+    def retire(self, declared: Declarations, up: Callable[[Endpoint], object] = lambda _: False) -> "Memory":
+        """Forget the devices that were taken out of the configuration, and their cables, unless those are `up`."""
         switches, nodes = set(declared.switches), set(declared.nodes)
         kept = {
             name: inventory
@@ -42,10 +42,25 @@ class Memory:
         }
         gone = self.inventories.keys() - kept.keys()
         cables = tuple(cable for cable in self.cables if not {end.device for end in cable} & gone)
+        loose = {end for cable in set(self.cables).difference(cables) for end in cable if not up(end)}
+        kept = {name: uncabled(inventory, loose) if loose else inventory for name, inventory in kept.items()}
         units = {leaf: unit for leaf, unit in self.unit_names.items() if leaf not in gone}
         return Memory(
             kept, cables, units, {s.name: self.surveys[s.name] for s in declared.subnets if s.name in self.surveys}
         )
+
+
+def uncabled(inventory: Inventory, ends: Container[Endpoint]) -> Inventory:
+    """As if nothing had ever been seen at these ends."""
+    name = inventory.name
+    if isinstance(inventory, SwitchInventory):
+        ports = (replace(p, neighbors=()) if switch_port(name, p.name) in ends else p for p in inventory.ports)
+        return replace(inventory, ports=tuple(ports))
+
+    def wire(hca: Hca, port: NicPort) -> NicPort:
+        return replace(port, neighbors=(), seen_up=False) if nic_port(name, hca.name, port.name) in ends else port
+
+    return replace(inventory, hcas=tuple(replace(h, ports=tuple(wire(h, p) for p in h.ports)) for h in inventory.hcas))
 
 
 def _merge(before: NodeInventory, now: NodeInventory) -> NodeInventory:

@@ -91,7 +91,7 @@ def _node(host: Host, guessed: Guess, declared: Mapping[str, Role], planes: Mapp
                 )
             )
     gpu_count = max([len(inventory.gpus or ()) or guessed.gpu_count, *(nic.gpus[-1] + 1 for nic in nics if nic.gpus)])
-    return Node(inventory.name, tuple(nics), gpu_count, basis=host.basis, unidentified=host.unidentified)
+    return Node(inventory.name, tuple(nics), gpu_count, None, host.basis, host.unidentified, inventory.addresses)
 
 
 def _role(host: Host, hca: Hca, affinity: Affinity | None) -> tuple[Role, Basis]:

@@ -19,11 +19,11 @@ def explain(
     log: Log,
     fabric: Fabric | None = None,
     findings: Sequence[Document] = (),
-    assumed_ranks: Sequence[Document] = (),
+    daemon_ranks: Sequence[Document] = (),
     lacking: Sequence[str] = (),
 ) -> Document:
-    """`findings` may carry "ended". `assumed_ranks` are rows of /api/v1/locate. `lacking` is what the caller missed."""
-    ends = Ends(log, fabric or Fabric(), assumed_ranks)
+    """`findings` may carry "ended". `daemon_ranks` are rows of /api/v1/locate. `lacking` is what the caller missed."""
+    ends = Ends(log, fabric or Fabric(), daemon_ranks)
     events = events_of(log, ends)
     errors = sort(events, ends)
     paths = paths_of(errors.lost)

@@ -57,7 +57,7 @@ def _number(address: str | None) -> int | None:
 
 
 class Ends:
-    def __init__(self, log: Log, fabric: Fabric, assumed_ranks: Sequence[Document]) -> None:
+    def __init__(self, log: Log, fabric: Fabric, daemon_ranks: Sequence[Document]) -> None:
         self.fabric, self._log = fabric, log
         self._names = HostNames((name, name) for name in fabric.nodes)
         self._nics_at: defaultdict[int | None, set[tuple[str, str | None]]] = defaultdict(set)
@@ -84,9 +84,10 @@ class Ends:
         ):
             self.size, largest = 0, []
         self.ranks = [Rank(s.rank, node, s.gpu, self._channel_hca(p, device)) for node, p, device, s in largest] or [
-            Rank(row["rank"], row["node"], row["gpu"], row["hca"]) for row in assumed_ranks
+            Rank(row["rank"], row["node"], row["gpu"], row["hca"]) for row in daemon_ranks
         ]
-        self.rank_basis = Basis.OBSERVED if largest else Basis.ASSUMED if self.ranks else None
+        told = largest or any(row.get("rank_basis") == Basis.OBSERVED for row in daemon_ranks)
+        self.rank_basis = Basis.OBSERVED if told else Basis.ASSUMED if self.ranks else None
         self._by_number = {rank.rank: rank for rank in self.ranks}
         self._on_node: defaultdict[str | None, list[Rank]] = defaultdict(list)
         for rank in self.ranks:

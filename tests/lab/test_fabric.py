@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -155,6 +156,38 @@ def test_partial_and_shared_nodes_by_every_way_into_slurm(site, sharing, tmp_pat
         [(node, gpu) for node in ("gpu003", "gpu004") for gpu in range(3)],
         [("gpu003", 3), ("gpu003", 4)],
     ]
+
+
+@pytest.mark.parametrize("way", ["local", "slurmrestd"])
+def test_drained_node(site, way):
+    token = site.slurm.run("scontrol", "token")
+    settings = {"url": REST_URL, "user": "root", "token": token} if way == "slurmrestd" else {}
+    site.slurm.run("scontrol", "update", "nodename=gpu004", "state=drain", "reason=test")
+    code = (
+        "import asyncio; from raild.sources.slurm import *;"
+        f"print(*asyncio.run(slurm_source(SlurmSettings(**{settings!r})).sweep()).drained)"
+    )
+    try:
+        assert site.slurm.run(sys.executable, "-c", code) == "gpu004"
+    finally:
+        site.slurm.run("scontrol", "update", "nodename=gpu004", "state=resume")
+
+
+def test_arbitrary_distribution_is_not_assumed_to_be_in_order(site):
+    (site.lab.host.folder / "hosts").write_text("gpu004\ngpu003\n")
+    script = "SLURM_HOSTFILE=hosts srun -n2 -m arbitrary sleep 600"
+    job_id = site.slurm.submit("-w", "gpu[003-004]", "--gres=gpu:1", script=script)
+
+    def bases():
+        return {job["job_id"]: job["rank_basis"] for job in site.raild.api("jobs")["jobs"]}
+
+    try:
+        wait_for(lambda: bases().get(job_id) == "unknown", "the step")
+        assert bases()[site.job_id] == "assumed"
+        assert "arbitrary distribution" in site.raild.command("locate", "--job", job_id, "--rank", "0").stderr
+    finally:
+        site.slurm.run("scancel", job_id)
+        wait_for(lambda: not site.slurm.run("squeue", "-h", "-j", job_id), "the job to end")
 
 
 @pytest.mark.parametrize(

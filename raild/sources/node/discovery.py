@@ -91,7 +91,8 @@ class Discovery:
             gaps.append("no RDMA device under class/infiniband; check the driver and the sysfs setting")
         login = self._files.get("login", "").split()
         host_name = self._files.get("/proc/sys/kernel/hostname", "")
-        return NodeInventory(node, tuple(hcas), host_name, gpus, "".join(login[2:3]), tuple(gaps))
+        every = tuple(address for name, own in addresses.items() if name != "lo" for address in own)
+        return NodeInventory(node, tuple(hcas), host_name, gpus, "".join(login[2:3]), tuple(gaps), every)
 
     def _pci_path(self, link: str) -> tuple[str, ...]:
         steps = self._files.get(link, "").split("/")

@@ -141,7 +141,7 @@ sweep() {
                 fi
                 ;;
             esac
-        done | grep -E '^@|_phy:|pause|pfc_|_err|_stat_discard|link_down|^ *[rt]x_(bytes|total_frames):'
+        done | grep -E '^@|_phy:|pause|pfc_|_err|correct|_stat_discard|link_down|^ *[rt]x_(bytes|total_frames):'
     fi
     if wanted queue_pairs; then
         part queue_pairs

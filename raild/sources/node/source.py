@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from importlib import resources
 
-from raild.formats import rdma
+from raild.formats import nccl_ras, rdma
 from raild.formats.yaml_document import Section
 from raild.model.errors import SourceError
 from raild.model.inventory import NodeInventory
@@ -15,10 +15,12 @@ from raild.sources.node import counters
 from raild.sources.node.discovery import Discovery, shows_affinity
 from raild.sources.node.report import Report
 from raild.sources.shell import Shell
+from raild.sources.ssh import SshShell
 
 SCRIPT = resources.files(__package__).joinpath("raild-node.sh").read_text()
 # On mlx5, listing a queue pair is a firmware command.
 SWEEPS_PER_QUEUE_PAIR_LISTING = 3
+RAS_PORT, RAS_SECONDS = 28028, 15
 
 
 class Parts(Section):
@@ -28,6 +30,7 @@ class Parts(Section):
     queue_pairs: bool = True
     lldp: bool = True
     nvidia_smi: bool = True
+    nccl_ras: bool = True
 
 
 class NodeSource(Source):
@@ -86,6 +89,12 @@ class NodeSource(Source):
         gaps = tuple(dict.fromkeys((*self._listing_gaps, *report.gaps)))
         observation = Observation.of(self.target, tuple(values), list(values.values()), started, time.monotonic())
         return replace(observation, boot=boot, part_seconds=self._part_seconds, gaps=gaps)
+
+    async def nccl_ranks(self) -> tuple[nccl_ras.Process, ...]:
+        """Of the job whose RAS listens on this node."""
+        if not self._parts.nccl_ras or not isinstance(self._shell, SshShell):
+            return ()
+        return nccl_ras.parse(await self._shell.converse(RAS_PORT, nccl_ras.REQUEST, RAS_SECONDS))
 
     async def close(self) -> None:
         self._shell.close()

@@ -90,6 +90,7 @@ STANDARD = (
             Column(7, signals.ENABLED, convert=lambda state: int(state != 2)),
             # ifSpeed sticks at its maximum above 4 Gb/s.
             Column(5, signals.SPEED, convert=lambda bits: bits // 8 if 0 < bits < 2**32 - 1 else None),
+            Column(9, signals.LAST_CHANGE, bits=32),
             Column(13, signals.RECEIVE_DISCARDS, bits=32),
             Column(14, signals.RECEIVE_ERRORS, bits=32),
             Column(19, signals.TRANSMIT_DISCARDS, bits=32),

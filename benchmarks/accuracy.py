@@ -1,0 +1,69 @@
+"""Precision, recall and time to detect, in simulation, beside a baseline of fixed thresholds.
+
+Run with: .venv/bin/python -m benchmarks.accuracy
+Seeds below 1,000,000 are for tuning (--first-seed 0). The figures in the docs are from the default range.
+"""
+
+import argparse
+import statistics
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.trials import fault_trial, healthy_trial
+from raild.sim.scenarios import SCENARIOS
+
+
+def _share(part, whole):
+    return f"{part / whole:.3f}" if whole else "-"
+
+
+def _times(seconds):
+    seconds = [value for value in seconds if value is not None]
+    return f"{statistics.median(seconds):.0f}, {max(seconds):.0f}" if seconds else "-"
+
+
+def report(faulty, healthy):
+    outcomes = [outcome for result in faulty for outcome in result.outcomes]
+    false = Counter(kind for result in faulty + healthy for kind, _, _ in result.false)
+    yield "| Kind | Faults | Found | Right place | False | Seconds: median, worst | Baseline found | Its seconds |"
+    yield "|---|--:|--:|--:|--:|--:|--:|--:|"
+    for kind in dict.fromkeys([*(s.kind for s in SCENARIOS.values() if s.kind), *false]):
+        own = [outcome for outcome in outcomes if SCENARIOS[outcome.scenario].kind == kind]
+        counts = (len(own), sum(o.seconds is not None for o in own), sum(o.placed for o in own), false[kind])
+        baseline = sum(o.baseline_seconds is not None for o in own), _times(o.baseline_seconds for o in own)
+        yield f"| `{kind}` | " + " | ".join(map(str, (*counts, _times(o.seconds for o in own), *baseline))) + " |"
+    found = sum(outcome.seconds is not None for outcome in outcomes)
+    alerted = sum(outcome.baseline_seconds is not None for outcome in outcomes)
+    extra = sum(result.baseline_false for result in faulty + healthy)
+    calm = [severity for result in healthy for _, severity, _ in result.false]
+    pairs = sum(len(result.outcomes) > 1 for result in faulty)
+    yield f"\n{len(outcomes)} faults in {len(faulty)} trials, {pairs} with two at once; {len(healthy)} healthy hours.\n"
+    yield "| | raild | Fixed thresholds |\n|---|--:|--:|"
+    yield f"| Precision | {_share(found, found + false.total())} | {_share(alerted, alerted + extra)} |"
+    yield f"| Recall | {_share(found, len(outcomes))} | {_share(alerted, len(outcomes))} |"
+    yield f"| Right component | {_share(sum(outcome.placed for outcome in outcomes), len(outcomes))} | |"
+    yield f"| Findings in the healthy hours | {len(calm)} | {sum(result.baseline_false for result in healthy)} |"
+    yield f"| Of those, critical | {calm.count('critical')} | |\n"
+    for result in faulty + healthy:
+        trial = ", ".join(f"{outcome.scenario} on {outcome.layout}" for outcome in result.outcomes) or "healthy"
+        mistakes = [
+            f"{'missed' if o.seconds is None else 'misplaced'} {o.scenario}" for o in result.outcomes if not o.placed
+        ]
+        mistakes += [f"false {severity} {kind}: {summary}" for kind, severity, summary in result.false]
+        yield from (f"seed {result.seed} ({trial}): {mistake}" for mistake in mistakes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=1_000_000)
+    parser.add_argument("--trials", type=int, default=560)
+    parser.add_argument("--hours", type=int, default=24)
+    options = parser.parse_args()
+    with ProcessPoolExecutor() as pool:
+        healthy = pool.map(healthy_trial, range(options.first_seed, options.first_seed + options.hours))
+        faulty = pool.map(fault_trial, range(options.first_seed, options.first_seed + options.trials))
+        print("\n".join(report(list(faulty), list(healthy))))
+
+
+if __name__ == "__main__":
+    main()

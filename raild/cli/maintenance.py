@@ -1,0 +1,100 @@
+"""`raild maintenance`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from raild.cli import terminal
+from raild.cli.client import ask
+from raild.cli.options import DEFAULT_URL, DaemonConfig, Json, Url
+from raild.cli.order import daemon_url, order
+from raild.formats import when
+from raild.formats.wording import count, hosts, ranks_phrase
+from raild.model.errors import RaildError
+
+app = typer.Typer(help="Keep work on some hardware from paging.", no_args_is_help=True)
+_MAX_PROBLEMS = 20
+
+
+@app.command()
+def add(
+    target: Annotated[
+        str, typer.Argument(help="NODE, NODE:HCA, SWITCH, SWITCH:PORT, a host list of them, or an open finding's id.")
+    ],
+    length: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 2h.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown with each finding that it mutes.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show which jobs would be hit.")] = False,
+    config: DaemonConfig = None,
+    url: Url = DEFAULT_URL,
+    as_json: Json = False,
+) -> None:
+    """Open a window from now. Findings on the target stay visible, as info."""
+    if not (seconds := when.seconds(length)):
+        raise RaildError("--for should be a duration with its unit, such as 30m or 2h")
+    if not reason.strip():
+        raise RaildError("--reason should say what is being done, for whoever is on call")
+    answer = order(daemon_url(url, config), "maintenance_add", target, seconds=seconds, reason=reason, dry_run=dry_run)
+    if as_json:
+        terminal.print_json(answer)
+        return
+    window, impact = answer["window"], answer["impact"]
+    terminal.say(
+        "Nothing was changed." if dry_run else f"{window['id']}: {target} does not page until {window['until']}.",
+        "bold",
+    )
+    if window["links"]:
+        terminal.say(
+            f"It has {count(window['links'], 'link')}"
+            + f", serving {hosts(impact['nodes'])}" * bool(impact["nodes"])
+            + "."
+        )
+    for job in impact["jobs"]:
+        terminal.say(f"would hit: job {job['job_id']}, {ranks_phrase(job['ranks'], 16)}", "yellow")
+    if not impact["jobs"]:
+        terminal.say("It would hit no running job that raild knows of.")
+    for finding in answer["findings"]:
+        terminal.say(f"{'would mute' if dry_run else 'muted'}: {finding['summary']}")
+
+
+@app.command()
+def end(
+    name: Annotated[str, typer.Argument(help="The window's id, or its target as it was given.")],
+    config: DaemonConfig = None,
+    url: Url = DEFAULT_URL,
+    as_json: Json = False,
+) -> None:
+    """End a window now, and report what came back slower, miscabled or not at all."""
+    answer = order(daemon_url(url, config), "maintenance_end", name)
+    if as_json:
+        terminal.print_json(answer)
+    for window in () if as_json else answer["windows"]:
+        show(window)
+    raise typer.Exit(any(window["problems"] for window in answer["windows"]))
+
+
+@app.command("list")
+def list_windows(config: DaemonConfig = None, url: Url = DEFAULT_URL, as_json: Json = False) -> None:
+    """Show the open windows, and the reports of those of the last week."""
+    answer = ask(daemon_url(url, config), "maintenance")
+    if as_json:
+        terminal.print_json(answer)
+    elif not answer["windows"]:
+        terminal.say("No maintenance window is open, or ended in the last week.")
+    for window in () if as_json else answer["windows"]:
+        show(window)
+
+
+def show(window: dict[str, Any]) -> None:
+    state = "ended" if window["over"] else "OPEN until"
+    terminal.say(
+        f"{window['id']}: {window['target']}, {state} {window['until']} ({window['user']}: {window['reason']})", "bold"
+    )
+    for problem in window["problems"][:_MAX_PROBLEMS]:
+        terminal.say(problem, "yellow", indent=2)
+    if len(window["problems"]) > _MAX_PROBLEMS:
+        terminal.say(f"and {len(window['problems']) - _MAX_PROBLEMS} more; --json has all", "yellow", indent=2)
+    if window["over"] and not window["problems"]:
+        terminal.say(
+            f"Back as before: {count(window['links'], 'link')}." if window["links"] else "Nothing is left open.",
+            indent=2,
+        )

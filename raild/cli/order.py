@@ -1,0 +1,62 @@
+"""Hands a request to the daemon through its state directory, and waits for the answer."""
+
+import getpass
+import json
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+from raild.cli.client import TIMEOUT_SECONDS, ask
+from raild.model.errors import RaildError
+from raild.model.maintenance import INBOX_VERSION
+
+
+def daemon_url(url: str, config: Path | None) -> str:
+    """Where the daemon of a configuration listens, if one is given."""
+    if config is None:
+        return url
+    from raild.daemon.config import DEFAULT_PORT, load
+    from raild.sources.settings import split_address
+
+    host, port = split_address(load(config).settings.listen, DEFAULT_PORT)
+    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def order(url: str, action: str, target: str, **fields: object) -> dict[str, Any]:
+    inbox = ask(url, "inbox")
+    folder = Path(inbox["folder"])
+    draft = folder / f"{time.time_ns()}-{secrets.token_hex(4)}.draft"
+    request, answer = draft.with_suffix(".request"), draft.with_suffix(".answer")
+    body = {"version": INBOX_VERSION, "daemon": inbox["daemon"], "action": action, "target": target, "user": _user()}
+    try:
+        draft.write_text(json.dumps(body | fields))
+        draft.chmod(0o644)
+        draft.replace(request)
+    except OSError as error:
+        raise RaildError(
+            f"cannot write in {folder}: {error.strerror}; run this on the daemon's host, as root or as its user"
+        ) from None
+    try:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while not answer.exists():
+            if time.monotonic() > deadline:
+                done = "so nothing was changed" if request.exists() else "though it took the request; see its log"
+                raise RaildError(f"the daemon did not answer in {folder}, {done}")
+            time.sleep(0.05)
+        document: dict[str, Any] = json.loads(answer.read_text())
+    finally:
+        request.unlink(missing_ok=True)
+        answer.unlink(missing_ok=True)
+    if "error" in document:
+        raise RaildError(document["error"])
+    return document
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return str(os.getuid())

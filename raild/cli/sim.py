@@ -1,0 +1,66 @@
+"""`raild sim`."""
+
+import asyncio
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from raild.cli import terminal
+from raild.cli.options import Layout, Scenario
+from raild.formats import when
+from raild.formats.wording import count
+from raild.model.errors import RaildError
+
+_MARK = "# Written by `raild sim`, which replaces it each time it starts.\n"
+
+
+def sim(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write raild.yml and its keys.")],
+    scenario: Scenario = "healthy",
+    layout: Layout = "rail",
+    units: Annotated[int, typer.Option(min=2, max=32, metavar="N")] = 2,
+    nodes_per_unit: Annotated[int, typer.Option(min=4, max=32, metavar="N")] = 4,
+    gpus: Annotated[int, typer.Option(min=2, max=8, metavar="N", help="On each node.")] = 8,
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="Of the daemon; the faults keep pace.")] = "2s",
+    after: Annotated[str, typer.Option(metavar="DURATION", help="When the fault strikes.")] = "60s",
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+) -> None:
+    """Serve a simulated fabric by SNMP and SSH on loopback, for a daemon that you run yourself."""
+    from raild.daemon.config import MIN_INTERVAL
+    from raild.daemon.daemon import stop_signal
+    from raild.sim.hardware import Shape
+    from raild.sim.servers import Servers
+    from raild.sim.staging import Stage
+
+    seconds, delay, path = when.seconds(interval) or 0, when.seconds(after), folder / "raild.yml"
+    if seconds < MIN_INTERVAL or delay is None:
+        raise RaildError(f"--interval and --after take durations such as 2s; the least interval is {MIN_INTERVAL}s")
+    stage = Stage(scenario, Shape(layout, units, nodes_per_unit, gpus), seconds, seed)
+
+    async def serve() -> None:
+        stop, servers = stop_signal(), Servers(stage.cluster, folder)
+        async with servers.running():
+            # What a daemon remembers of an earlier simulation would be taken for hardware that has died.
+            settings = {"interval": f"{seconds:g}s", "cluster": "sim", "state_dir": f"state-{time.time():.0f}"}
+            path.write_text(_MARK + json.dumps(settings | servers.targets, indent=1))
+            devices = count(len(stage.cluster.switches), "switch", "switches"), count(len(stage.cluster.nodes), "node")
+            terminal.say(f"Serving {' and '.join(devices)}. Watch them with `raild run -c {path}`. Ctrl-C stops.")
+            strike = time.monotonic() + delay * (stage.fault is None)
+            while not stop.is_set():
+                servers.catch_up()
+                if time.monotonic() >= strike:
+                    strike = float("inf")
+                    terminal.say(stage.strike().story, "bold")
+                await asyncio.sleep(0.1)
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()) and not (path.exists() and path.read_bytes().startswith(_MARK.encode())):
+            raise RaildError(f"{folder} has files that `raild sim` did not write; give a new directory")
+        path.write_text(_MARK)
+        asyncio.run(serve())
+    except OSError as error:
+        raise RaildError(f"cannot serve from {folder}: {error.strerror}") from None

@@ -1,0 +1,91 @@
+"""`raild why`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from raild.cli import terminal
+from raild.cli.client import ask
+from raild.cli.options import DEFAULT_URL, Json, moment
+from raild.formats.wording import gigabits, hosts
+from raild.model.errors import RaildError
+
+_CHAIN = ("rank", "node", "gpu", "hca", "rail", "unit", "switch", "port", "far_switch", "far_port")
+_STATES = {True: "up", False: "DOWN", None: "unknown"}
+_MAX_ROWS = 16
+
+
+def why(
+    job: Annotated[str | None, typer.Option(metavar="ID", help="A job that is running, or has ended.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="A past moment, such as 03:10 or 2h.")] = None,
+    log: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="A job's NCCL or PyTorch output; - is standard input.")
+    ] = None,
+    more_logs: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    fabric: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="With --log: the cabling, in place of the daemon's.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(envvar="RAILD_URL", metavar="URL", help="Where the daemon listens.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Is it the network, and where? Exits 1 if it is, 0 if it is not, and 2 if raild cannot tell."""
+    piped = not (job or at or log or more_logs) and terminal.has_piped_input()
+    if log or piped:
+        from raild.cli import why_log
+
+        paths = [*(log or ["-"]), *(more_logs or ())]
+        raise typer.Exit(why_log.explain(paths, job, moment("--at", at), url, fabric or (), as_json=as_json))
+    if fabric or more_logs or not (job or at):
+        raise RaildError("give --job ID, --at TIME or --log FILE; only --log takes --fabric")
+    document = ask(url or DEFAULT_URL, "why", job_id=job, at=moment("--at", at))
+    if document["stale"]:
+        raise RaildError(f"the daemon last evaluated at {document['updated']}; see its log, and restart it")
+    if as_json:
+        terminal.print_json(document)
+    else:
+        _show(document)
+    raise typer.Exit(terminal.VERDICTS[document["verdict"]].status)
+
+
+def _show(document: dict[str, Any]) -> None:
+    terminal.show_verdict(document)
+    for lack in document["lacking"]:
+        terminal.say(f"lacking: {lack}", "yellow")
+    if job := document.get("job"):
+        named = f" ({', '.join(filter(None, (job['name'], job['user'])))})" if job["name"] or job["user"] else ""
+        terminal.say()
+        terminal.say(f"job {job['job_id']}{named} on {hosts(job['nodes'])}, as of {document['at']}", "bold")
+    if chain := document.get("chain"):
+        columns = [key for key in _CHAIN if any(row[key] is not None for row in chain)]
+        rows = (
+            ([*map(row.get, columns), _STATES[row["up"]]], "bold red" * (row["up"] is False))
+            for row in chain[:_MAX_ROWS]
+        )
+        terminal.table([*(key.replace("_", " ") for key in columns), "link"], rows)
+        if len(chain) > _MAX_ROWS:
+            terminal.say(f"and {len(chain) - _MAX_ROWS} more; --json has all")
+        terminal.say(terminal.RANK_BASES[document["rank_basis"]], "dim")
+    for finding in document["findings"]:
+        terminal.say()
+        terminal.show_finding(finding)
+        for end in (end for link in finding["links"][:2] for end in (link["lower"], link["upper"]) if end and not job):
+            terminal.say(f"counters: {end['device']}:{end['port']}: {_values(end['values'])}", indent=2)
+    if timeline := document.get("timeline"):
+        terminal.say()
+        terminal.say("Timeline" + f" (the last {_MAX_ROWS}; --json has all)" * (len(timeline) > _MAX_ROWS), "bold")
+        for entry in timeline[-_MAX_ROWS:]:
+            terminal.say(f"{entry['time']}  {entry['event']}", indent=2)
+
+
+def _values(values: dict[str, float]) -> str:
+    def phrase(name: str, value: float) -> str:
+        if name.endswith("bytes_per_second"):
+            return f"{name.removesuffix('_bytes_per_second')} {gigabits(value)}"
+        if name in ("up", "enabled"):
+            return name if value else {"up": "down", "enabled": "shut"}[name]
+        return f"{name.removesuffix('_per_second').replace('_', ' ')} {value:,g}/s"
+
+    return ", ".join(phrase(name, value) for name, value in values.items()) or "not read"

@@ -1,0 +1,37 @@
+"""Whether a job is communicating, and for how long it has not been."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from raild.counters.readings import Readings
+from raild.model import signals
+from raild.model.fabric import Nic
+from raild.model.history import Activity, Doing
+
+# Bytes a second on one NIC. Retransmissions and housekeeping stay below these.
+TALKING, STORING = 1e7, 5e7
+MAX_NAMED = 16
+
+
+def _busiest(readings: Readings, nics: Sequence[Nic]) -> list[float]:
+    """For each NIC that can be read, its busier direction."""
+    both = ([readings.nic_rate(nic, s) for s in (signals.TRANSMIT_BYTES, signals.RECEIVE_BYTES)] for nic in nics)
+    return [max(rate or 0 for rate in rates) for rates in both if rates != [None, None]]
+
+
+def advance(
+    before: Activity, readings: Readings, own: Sequence[Nic], others: Sequence[Nic], seconds: float
+) -> Activity:
+    """`own` are the NICs that it shares with no job, and `others` its nodes' storage and management NICs."""
+    rates = _busiest(readings, own)
+    if max(rates, default=0) >= TALKING:
+        longest = max(before.longest_pause_seconds, before.quiet_seconds if before.talked_seconds else 0)
+        return Activity(Doing.COMMUNICATING, before.talked_seconds + seconds, 0, longest)
+    if not rates or 2 * len(rates) < len(own):
+        return replace(before, doing=Doing.UNSEEN)
+    timing_out = (nic.endpoint.label for nic in own if readings.rate(nic.endpoint, signals.ACK_TIMEOUTS))
+    retrying = tuple(dict.fromkeys((*before.retrying, *timing_out)))[:MAX_NAMED]
+    if max(_busiest(readings, others), default=0) >= STORING:
+        return replace(before, doing=Doing.STORAGE, quiet_seconds=0, retrying=())
+    doing = Doing.RETRYING if retrying else Doing.QUIET
+    return replace(before, doing=doing, quiet_seconds=before.quiet_seconds + seconds, retrying=retrying)

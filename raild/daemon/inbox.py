@@ -1,0 +1,115 @@
+"""Requests that change the daemon's state. They come as files in state_dir, so its permissions decide who may."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from raild.detect.scope import describe
+from raild.engine import orders
+from raild.engine.engine import Engine
+from raild.formats import finding_document, history_document
+from raild.formats.fabric_document import Document
+from raild.model.errors import RaildError
+from raild.model.maintenance import INBOX_VERSION, Window
+from raild.model.names import printable
+
+log = logging.getLogger("raild")
+
+POLL_SECONDS = 0.25
+MAX_WINDOW_SECONDS = 90 * 86400
+_Text = Annotated[str, AfterValidator(printable)]
+
+
+class _Request(BaseModel):
+    version: int
+    # Which daemon it is meant for, so that one left behind by a command that was killed is not obeyed later.
+    daemon: str
+    action: Literal["maintenance_add", "maintenance_end", "forget"]
+    target: _Text
+    user: _Text = ""
+    reason: _Text = ""
+    seconds: Annotated[float, Field(ge=0)] = 0
+    dry_run: bool = False
+
+
+class Inbox:
+    def __init__(self, state_dir: Path, engine: Engine, on_change: Callable[[], None]) -> None:
+        self.folder, self.token = state_dir.absolute() / "requests", secrets.token_hex(8)
+        self._engine, self._on_change = engine, on_change
+
+    async def serve_forever(self) -> None:
+        while True:
+            # The state file's writer reports a disk that fails.
+            with contextlib.suppress(OSError):
+                for path, data in await asyncio.to_thread(self._collect):
+                    await asyncio.to_thread(_reply, path, self._answer(data))
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _collect(self) -> list[tuple[Path, bytes]]:
+        self.folder.mkdir(exist_ok=True)
+        found = []
+        for path in sorted(self.folder.glob("*.request")):
+            with contextlib.suppress(OSError):
+                data = path.read_bytes() if path.is_file() else b""
+                path.unlink()
+                found.append((path, data))
+        return found
+
+    def _answer(self, data: bytes) -> Document:
+        try:
+            request = _Request.model_validate_json(data)
+            if request.version != INBOX_VERSION:
+                raise RaildError("the command and the daemon are of different releases; use the daemon's own")
+            if request.daemon != self.token:
+                raise RaildError("this is another daemon's state directory, or it has restarted; run this on its host")
+            answer = self._obey(request)
+            self._on_change()
+        except ValidationError:
+            return {"error": "the daemon could not read the request; use the command of its own release"}
+        except RaildError as error:
+            return {"error": str(error)}
+        except Exception:
+            log.exception("a request failed; please report this")
+            return {"error": "the daemon failed at this request; see its log"}
+        if not request.dry_run:
+            log.info("%s: %s %s %s", request.user, request.action, request.target, request.reason)
+        return answer
+
+    def _obey(self, request: _Request) -> Document:
+        engine, now, unix_time = self._engine, time.monotonic(), time.time()
+        if request.action == "maintenance_end":
+            return {
+                "windows": list(
+                    map(history_document.window, orders.end_windows(engine, now, unix_time, request.target))
+                )
+            }
+        if request.action == "forget":
+            fabric = engine.snapshot(now, unix_time).fabric
+            done = orders.forget(engine, now, unix_time, request.target)
+            finding = finding_document.dump(done.finding) if done.finding else None
+            return {"links": [describe(fabric, link) for link in done.links], "polled": done.polled, "finding": finding}
+        if not 0 < request.seconds <= MAX_WINDOW_SECONDS:
+            raise RaildError("a window lasts at most 90 days; for hardware that is gone for good, use `raild forget`")
+        about = (request.target, request.reason, request.user, unix_time, unix_time + request.seconds)
+        planned = orders.open_window(engine, now, Window(f"m-{secrets.token_hex(3)}", *about), dry_run=request.dry_run)
+        return {
+            "window": history_document.window(planned.window),
+            **finding_document.impact(planned.impact),
+            "findings": list(map(finding_document.dump, planned.covered)),
+        }
+
+
+def _reply(request: Path, answer: Document) -> None:
+    draft = request.with_suffix(".answering")
+    with draft.open("x") as file:
+        json.dump(answer, file)
+    draft.chmod(0o644)
+    draft.replace(request.with_suffix(".answer"))

@@ -1,0 +1,121 @@
+"""One cause, one finding: which faults are only the effects of others.
+
+A detector names the effects that it can foresee. The rest follow from where two findings are.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from raild.detect import scope
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import State, Verdict
+from raild.model.fabric import Fabric, Link
+from raild.model.finding import Finding, Severity
+
+
+class _Case:
+    def __init__(self, fabric: Fabric, finding: Finding) -> None:
+        self._fabric, self.finding = fabric, finding
+
+    @cached_property
+    def links(self) -> set[Link]:
+        return set(scope.links_of(self._fabric, self.finding))
+
+    @cached_property
+    def groups(self) -> set[tuple[str, str]]:
+        """Of links that share a load: a switch's uplinks, and a card's ports."""
+        return {(x.lower.device, "" if x.is_uplink else self._fabric.nic_of(x).card) for x in self.links}
+
+    @cached_property
+    def rails(self) -> set[int | None]:
+        """Of its NICs, and of the leaves that they are on."""
+        leaves = (self._fabric.switches.get(link.switch or "") for link in self.links if not link.is_uplink)
+        own = {self._fabric.nic_of(link).rail for link in self.links if not link.is_uplink}
+        return (own | {self.finding.where.rail} | {leaf.rail for leaf in leaves if leaf}) - {None}
+
+    @cached_property
+    def jobs(self) -> set[str]:
+        return self.finding.impact.job_ids
+
+
+def _within(effect: _Case, cause: _Case) -> bool:
+    return bool(effect.links) and effect.links <= cause.links
+
+
+def _beside(effect: _Case, cause: _Case) -> bool:
+    return not effect.groups.isdisjoint(cause.groups)
+
+
+def _diverted(effect: _Case, cause: _Case) -> bool:
+    """Traffic that goes around a NIC's lost or misplaced link crowds the rest of its job's path."""
+    where, rail = cause.finding.where, effect.finding.where.rail
+    on_nics = bool(where.node or where.job_id) or cause.finding.kind == "leaf_down"
+    on_rail = rail is None or not cause.rails or rail in cause.rails
+    return on_nics and on_rail and not effect.jobs.isdisjoint(cause.jobs)
+
+
+def _on_one_leaf_of_two(effect: _Case, cause: _Case) -> bool:
+    """Where a NIC's ports go to two leaves, skew loads one leaf more than the other."""
+    leaves = {link.switch for link in cause.links}
+    return len(leaves) > 1 and any(device in leaves for device, _ in effect.groups)
+
+
+def _stops(effect: _Case, cause: _Case) -> bool:
+    """A lesser fault explains a stall only where packets were lost."""
+    grave = cause.finding.severity is Severity.CRITICAL or cause.finding.kind == "node_down"
+    lossy = bool(effect.finding.signs) and cause.finding.severity is Severity.WARNING
+    return (grave or lossy) and not effect.jobs.isdisjoint(cause.jobs)
+
+
+_MAX_NOTES = 4
+_LOST = ("leaf_down", "link_down")
+_DEAD = ("leaf_down", "spine_down", "node_down")
+_MISPLACED = ("cable_swap", "wrong_rail", "wrong_unit", "nic_missing")
+_LOAD = ("congestion", "ecmp_imbalance", "qp_skew")
+# Effects, their causes, and how the two must be related.
+_RULES: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[_Case, _Case], bool]], ...] = (
+    (("link_down",), (*_DEAD, "leaf_isolated"), _within),
+    (("node_down",), ("leaf_down",), _within),
+    (("link_flapping", "link_errors"), (*_DEAD, "link_down"), _within),
+    (_LOAD, ("leaf_down", "spine_down", "link_degraded", "pause_storm"), _beside),
+    (("congestion",), ("link_down", "ecmp_imbalance", "qp_skew", "uplink_missing", "oversubscribed"), _beside),
+    (_LOAD, (*_LOST, *_MISPLACED, "cross_rail_traffic"), _diverted),
+    (("ecmp_imbalance",), ("qp_skew",), _on_one_leaf_of_two),
+    (("job_stalled",), (*_DEAD, *_MISPLACED, "leaf_isolated", "link_down", "link_flapping", "pause_storm"), _stops),
+)
+
+
+def fold(snapshot: Snapshot, verdicts: list[Verdict]) -> list[Verdict]:
+    """A cause that is still in its hold keeps others from opening, but closes none."""
+    known = {v.id: found for v in verdicts if (found := v.finding or snapshot.open.get(v.id))}
+    firm = {v.id for v in verdicts if v.id in snapshot.open or (v.state is State.FAULT and not v.hold)}
+    pairs = [(effect, v.id) for v in verdicts if v.id in known for effect in v.explains]
+    pairs += _related(snapshot.fabric, list(known.values()))
+    explained = {effect for effect, cause in pairs if cause in firm or effect not in snapshot.open}
+    notes: dict[str, dict[str, None]] = {}
+    for effect, cause in pairs:
+        if effect in known and known[effect].kind in (*_LOAD, "job_stalled"):
+            notes.setdefault(cause, {})[f"as a result, {known[effect].summary}"] = None
+
+    def final(verdict: Verdict) -> Verdict:
+        if verdict.id in explained:
+            return Verdict(verdict.id, State.FOLDED)
+        if (found := verdict.finding) and verdict.id in notes:
+            return replace(
+                verdict, finding=replace(found, evidence=(*found.evidence, *list(notes[verdict.id])[:_MAX_NOTES]))
+            )
+        return verdict
+
+    return list(map(final, verdicts))
+
+
+def _related(fabric: Fabric, findings: list[Finding]) -> Iterator[tuple[str, str]]:
+    by_kind: dict[str, list[_Case]] = {}
+    for finding in findings:
+        by_kind.setdefault(finding.kind, []).append(_Case(fabric, finding))
+    for effects, causes, related in _RULES:
+        for effect in (case for kind in effects for case in by_kind.get(kind, ())):
+            for cause in (case for kind in causes for case in by_kind.get(kind, ())):
+                if related(effect, cause):
+                    yield effect.finding.id, cause.finding.id

@@ -1,0 +1,150 @@
+"""congestion and pause_storm: one finding at the origin, however far the pauses have spread.
+
+Congestion is a link that is offered more than it can carry. A storm is a device that stops its senders though its own
+links have room. On InfiniBand both are congestion, since the length of a wait is only an estimate.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raild.detect import ecmp, scope
+from raild.detect.backpressure import Backpressure, Hop, Origin, Pressure
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.formats.wording import count, hosts
+from raild.model import signals
+from raild.model.fabric import Tier
+from raild.model.finding import Finding, Severity, finding_id
+from raild.model.names import natural
+
+CONGESTION, STORM = "congestion", "pause_storm"
+# Congestion waits for the findings that would explain it.
+HOLDS = {CONGESTION: 6.5, STORM: 3.5}
+CLEAR_HOLD = 6.0
+# The share of time for which senders are stopped that is a finding, and that pages.
+STOPPED, SEVERE = 0.25, 0.5
+
+
+class _Place(NamedTuple):
+    kind: str
+    # A node; a switch whose links upward are full; or a switch that stops its senders.
+    device: str
+
+
+def _place(origin: Origin, pressure: Pressure) -> _Place:
+    hop = origin.hop
+    device = hop.link.lower.device if origin.full or not hop.receiver else hop.receiver.device
+    return _Place(CONGESTION if origin.full or (pressure.paused or 0) < pressure.stopped else STORM, device)
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    traced = Backpressure(snapshot)
+    places: defaultdict[_Place, list[Origin]] = defaultdict(list)
+    for origin, victims in traced.victims.items():
+        own, worst = traced.pressure(origin.hop), max((traced.pressure(hop).stopped for hop in victims), default=0)
+        # A switch that pauses for a link that raild cannot see, such as one to storage, must not be blamed lightly.
+        limit = STOPPED if origin.full or origin.hop.to_nic else SEVERE
+        if (own.overloaded or worst >= limit) if origin.full else own.stopped >= limit:
+            places[_place(origin, own)].append(origin)
+    groups = ecmp.ids_by_sender(snapshot) if traced.victims else {}
+    for place, origins in places.items():
+        victims = list(dict.fromkeys(hop for origin in origins for hop in traced.victims[origin]))
+        explains = {groups.get(hop.sender) for hop in victims} - {groups.get(o.hop.sender) for o in origins if o.full}
+        as_of = snapshot.readings.as_of(end for origin in origins for end in origin.hop.link.ends)
+        finding = _finding(snapshot, traced, place, origins, victims)
+        yield fault(finding, as_of, HOLDS[place.kind], tuple(filter(None, explains)))
+    for before in (*snapshot.open_of(CONGESTION), *snapshot.open_of(STORM)):
+        links = scope.links_of(snapshot.fabric, before)
+        if links and _Place(before.kind, before.where.node or before.where.switch or "") not in places:
+            readable = {
+                sign for link in links for up in (True, False) for sign in _signs(traced.pressure(Hop(link, up)))
+            }
+            as_of = snapshot.readings.as_of(end for link in links for end in link.ends)
+            yield healthy(before.id, as_of, CLEAR_HOLD) if readable.issuperset(before.signs) else unknown(before.id)
+
+
+def _signs(pressure: Pressure, least: float = -1) -> list[str]:
+    return [name for name, value in pressure._asdict().items() if value is not None and value > least]
+
+
+def _reading(snapshot: Snapshot, hop: Hop, pressure: Pressure) -> str:
+    sender, receiver = (scope.describe_end(snapshot.fabric, e) if e else "its leaf" for e in (hop.sender, hop.receiver))
+    phrases = (
+        "at {:.0%} of line rate",
+        "paused {:.0%} of the time",
+        "waiting about {:.0%} of the time",
+        "{:.0%} of packets marked",
+        "{:,.0f} drops a second",
+    )
+    shown = (phrase.format(value) for phrase, value in zip(phrases, pressure, strict=True) if (value or 0) >= 0.005)
+    return f"{sender} to {receiver}: {', '.join(shown)}"
+
+
+def _finding(
+    snapshot: Snapshot, traced: Backpressure, place: _Place, origins: list[Origin], victims: list[Hop]
+) -> Finding:
+    fabric, id = snapshot.fabric, finding_id(*place)
+    hops = sorted((origin.hop for origin in origins), key=lambda hop: -traced.pressure(hop).stopped)
+    hcas = {hop.link.lower.name for hop in hops} if place.device in fabric.nodes else set()
+    where = scope.where_device(fabric, place.device, min(hcas) if len(hcas) == 1 else None)
+    before = snapshot.open.get(id)
+    # Labels that changed would look like a new alert.
+    where = before.where if before and (before.where.hca is None or before.where.hca in hcas) else where
+    name = f"{place.device} {where.hca}" if where.hca else place.device
+    spread = [hop for hop in victims if hop not in hops]
+    own = scope.impact(snapshot, (hop.link for hop in hops))
+    impact = scope.impact(snapshot, (hop.link for hop in hops + spread))
+    evidence = [_reading(snapshot, hop, traced.pressure(hop)) for hop in hops[:4]]
+    evidence += [f"and {count(len(hops) - 4, 'more link')} likewise"] * (len(hops) > 4)
+    if senders := {hop.sender.device for hop in spread if hop.sender}:
+        evidence.append(f"from there it stops {count(len(spread), 'more link')}, out of {hosts(senders)}")
+    full = any(origin.full for origin in origins)
+    if full:
+        sending = (j for j in own.job_ids if any(_busy(snapshot, j, hop) for hop in hops))
+        causing = sorted(sending, key=natural)
+        evidence += [f"the load is that of job {', '.join(causing)}"] * bool(causing)
+    else:
+        causing = sorted(own.job_ids, key=natural) if hcas else []
+        evidence += [f"the NIC is in use by job {', '.join(causing)}"] * bool(causing)
+    if suffering := sorted(impact.job_ids.difference(causing), key=natural):
+        evidence.append(f"held up with it: job {', '.join(suffering)}")
+    summary, action = _advice(snapshot, place, name, full)
+    severe = place.kind == STORM and bool(impact.jobs) and traced.pressure(hops[0]).stopped >= SEVERE
+    severity = Severity.CRITICAL if severe or (before and before.severity is Severity.CRITICAL) else Severity.WARNING
+    signs = tuple(_signs(traced.pressure(hops[0]), 0))
+    return Finding(id, place.kind, severity, summary, where, tuple(evidence), action, impact, signs=signs)
+
+
+def _busy(snapshot: Snapshot, job_id: str, hop: Hop) -> bool:
+    """Whether a job moves enough through the hop's leaf to be part of its load."""
+    leaf = hop.link.lower.device if hop.link.is_uplink else hop.link.switch
+    nics = (nic for nic in snapshot.placement.nics[job_id] if any(link.switch == leaf for link in nic.links))
+    signal = signals.TRANSMIT_BYTES if hop.upward else signals.RECEIVE_BYTES
+    moved = sum(snapshot.readings.nic_rate(nic, signal) or 0 for nic in nics)
+    return moved >= 0.1 * (snapshot.readings.link_speed(hop.link) or 0)
+
+
+def _advice(snapshot: Snapshot, place: _Place, name: str, full: bool) -> tuple[str, str]:
+    switch = snapshot.fabric.switches.get(place.device)
+    if not full and switch:
+        return (
+            f"{name} stops its senders, though none of its own links is full or stopped",
+            f"Check the buffers of {name} and, on Ethernet, its PFC watchdog. If it is deadlocked, restart it.",
+        )
+    if not full:
+        return (
+            f"{name} is not taking what arrives, and stops its senders",
+            f"Check the PCIe link and the kernel log of {place.device}, and the process that receives there. "
+            f"To free the other jobs at once, end its job or shut its port; then drain {place.device}.",
+        )
+    if switch:
+        far = "spines" if switch.tier is Tier.LEAF else "cores"
+        return (
+            f"the links between {name} and the {far} are congested",
+            "More traffic crosses between units than the links can carry. Place the job inside one unit, or add links.",
+        )
+    return (
+        f"traffic toward {name} is congested at its leaf",
+        "Several senders aim at one NIC. Look for a gather, a parameter server or uneven expert routing in the job.",
+    )

@@ -1,0 +1,66 @@
+"""job_stalled: a job that was communicating has gone quiet, and has not closed its connections.
+
+A checkpoint is as quiet as a hang, so this waits: for longer than the job has ever paused, and for as long as its nodes
+use storage. ACK timeouts end the wait, since a job that is only pausing has none.
+"""
+
+from collections.abc import Iterator
+
+from raild.counters.history import WINDOW_INTERVALS
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.formats.wording import count, duration
+from raild.model import signals
+from raild.model.finding import Finding, Severity, Where, finding_id
+from raild.model.history import Activity, Doing
+
+KIND = "job_stalled"
+# In intervals: to count as a job that communicates; and quiet, with timeouts and without.
+TALKED, RETRYING, QUIET = 6, 3, 30
+# A job may pause for twice as long as it has before, up to this many times the usual wait.
+MOST_PATIENT = 4
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    interval = snapshot.interval
+    usual = snapshot.stall_after or QUIET * interval
+    for job_id, activity in snapshot.activity.items():
+        id = finding_id(KIND, *map(str, snapshot.placement.jobs[job_id].key))
+        patience = min(max(usual, 2 * activity.longest_pause_seconds), MOST_PATIENT * usual)
+        if activity.doing in (Doing.COMMUNICATING, Doing.STORAGE):
+            yield healthy(id, snapshot.now)
+        elif activity.doing is Doing.UNSEEN or activity.talked_seconds < TALKED * interval:
+            yield unknown(id)
+        elif activity.quiet_seconds >= (RETRYING * interval if activity.retrying else patience):
+            nics = snapshot.placement.own_nics[job_id]
+            pairs = [snapshot.readings.value(nic.endpoint, signals.QUEUE_PAIRS, signals.READY_TO_SEND) for nic in nics]
+            if activity.retrying or any(pairs):
+                yield fault(_finding(snapshot, id, job_id, activity, sum(filter(None, pairs))), snapshot.now)
+            else:
+                yield unknown(id) if None in pairs else healthy(id, snapshot.now)
+        else:
+            yield unknown(id)
+
+
+def _finding(snapshot: Snapshot, id: str, job_id: str, activity: Activity, queue_pairs: int) -> Finding:
+    quiet = activity.quiet_seconds + WINDOW_INTERVALS * snapshot.interval
+    evidence = [f"no traffic for {duration(quiet)}, with {count(queue_pairs, 'queue pair')} ready to send"]
+    if activity.retrying:
+        evidence.append(f"ACK timeouts on {', '.join(activity.retrying)}")
+        action = "Packets were lost, or the rank that they went to has died. Run `raild why --log` on the job's output."
+    else:
+        evidence += [f"its longest pause before was {duration(activity.longest_pause_seconds)}"] * bool(
+            activity.longest_pause_seconds
+        )
+        action = f"Run `raild why --job {job_id}`. If the network is clear, look for the rank that the others wait for."
+    return Finding(
+        id,
+        KIND,
+        Severity.WARNING,
+        f"job {job_id} has stopped communicating",
+        Where(job_id=job_id),
+        tuple(evidence),
+        action,
+        snapshot.placement.impact(snapshot.placement.own_nics[job_id]),
+        signs=(signals.ACK_TIMEOUTS.name,) * bool(activity.retrying),
+    )

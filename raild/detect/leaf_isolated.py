@@ -1,0 +1,113 @@
+"""leaf_isolated: a leaf is alive, but nothing gets between it and the spines.
+
+Either its uplinks are down, or they are up and it forwards nothing. A stuck job is quiet, so the second shows only in
+what is sent again: retries enter the leaf, none leaves it, and its NICs time out.
+"""
+
+from collections.abc import Iterator
+
+from raild.counters.activity import TALKING
+from raild.detect import scope
+from raild.detect.link_down import side_id
+from raild.detect.sight import unreachable_id
+from raild.detect.snapshot import Snapshot
+from raild.detect.spine_down import lost_side
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.detect.witnesses import Witnesses
+from raild.formats.wording import count, hosts
+from raild.model import signals
+from raild.model.fabric import Switch
+from raild.model.finding import Finding, Severity, finding_id
+
+KIND = "leaf_isolated"
+# Longer than it takes to find that the leaf or its spines are dead.
+UPLINKS_DOWN_HOLD = 2.5
+# Two samples. A queue pair gives up after half a minute, and then there is nothing more to see.
+BLACK_HOLE_HOLD = 0.5
+# Bytes a second on one port: above routing protocols and LLDP, and above retries.
+CHATTER, WORKING = 5e3, 1e8
+# Of the retries that enter, less than this share leaves.
+LEAKING = 0.25
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    witnesses, readings = Witnesses(snapshot), snapshot.readings
+    timing_out = {(end.device, end.name) for end in readings.rising(signals.ACK_TIMEOUTS)}
+    for leaf in (leaf for leaf in snapshot.fabric.leaves if leaf.uplinks):
+        id = finding_id(KIND, leaf.name)
+        before, working = snapshot.open.get(id), [link for link in leaf.uplinks if witnesses.link_up(link)]
+        # In band, a leaf with no uplink cannot be reached.
+        explains = (side_id(leaf.name, True), *map(unreachable_id, witnesses.targets[leaf.name] * bool(leaf.guid)))
+        if not working:
+            cut = _uplinks_down(snapshot, witnesses, leaf)
+            as_of = readings.as_of(end for link in leaf.uplinks for end in link.ends)
+            yield fault(cut, as_of, UPLINKS_DOWN_HOLD, explains) if cut else unknown(id, explains)
+        elif timing_out and (hole := _black_hole(snapshot, witnesses, leaf, timing_out)):
+            yield fault(hole, readings.as_of([leaf.uplinks[0].lower]), BLACK_HOLE_HOLD)
+        elif before:
+            sent = (readings.rate(link.lower, signals.TRANSMIT_BYTES, last=True) or 0 for link in working)
+            mended = not before.signs or max(sent) >= TALKING
+            yield healthy(id, readings.as_of(working[0].ends)) if mended else unknown(id)
+
+
+def _uplinks_down(snapshot: Snapshot, witnesses: Witnesses, leaf: Switch) -> Finding | None:
+    down = [link for link in leaf.uplinks if witnesses.link_up(link) is False]
+    if 2 * len(down) <= len(leaf.uplinks) or any(witnesses.says_up(link.lower) for link in leaf.uplinks):
+        return None
+    if not any(map(witnesses.link_up, leaf.downlinks)) or witnesses.booting(leaf.name):
+        return None
+    if all(lost_side(witnesses, snapshot.fabric.switches[name]) for name in {link.switch or "" for link in down}):
+        return None
+    heard = (end.device for link in down for end in link.ends if witnesses.says_up(end) is False)
+    evidence = (f"{len(down)} of {count(len(leaf.uplinks), 'uplink')} down, as seen from {hosts(heard)}",)
+    action = f"Check the trunk cables and the uplink ports' settings of {leaf.name}."
+    finding = _finding(snapshot, leaf, "its uplinks are down", (*evidence, "its NIC links are up"), action)
+    return witnesses.unless_shut(finding, down)
+
+
+def _black_hole(
+    snapshot: Snapshot, witnesses: Witnesses, leaf: Switch, timing_out: set[tuple[str, str]]
+) -> Finding | None:
+    fabric, placement, readings = snapshot.fabric, snapshot.placement, snapshot.readings
+    own = [fabric.nic_of(link) for link in leaf.downlinks if (link.lower.device, link.lower.name) in timing_out]
+    jobs = placement.impact(own).job_ids
+    # Retries toward a NIC whose link is down, or has just been, also end at its leaf.
+    dead = [link for link in leaf.downlinks if not witnesses.link_up(link) or witnesses.fell(link)]
+    if not own or (dead and (not jobs or jobs & scope.impact(snapshot, dead).job_ids)):
+        return None
+    entering = leaving = 0.0
+    for link in fabric.links_of(leaf.name):
+        end = link.lower if link.is_uplink else link.upper
+        received, sent = (readings.rate(end, s, last=True) for s in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES))
+        if received is None or sent is None or (link.is_uplink and (sent > CHATTER or witnesses.fell(link))):
+            return None
+        if max(received, sent) < WORKING:
+            entering += received * (link.is_uplink and received > CHATTER)
+            leaving += sent * (sent > CHATTER)
+    if leaving >= LEAKING * entering:
+        return None
+    evidence = (
+        f"{entering / 1e3:,.0f} kB/s of retries arrive from the spines, and nothing goes back to them",
+        f"ACK timeouts on {hosts(nic.node for nic in own)}",
+    )
+    tables = "that the subnet manager has routed" if leaf.guid else "the routing sessions and forwarding table of"
+    action = f"Check {tables} {leaf.name}. This stays open until its uplinks are seen to carry traffic."
+    signs = (signals.TRANSMIT_BYTES.name,)
+    return _finding(snapshot, leaf, "its uplinks are up but forward nothing", evidence, action, signs)
+
+
+def _finding(
+    snapshot: Snapshot, leaf: Switch, why: str, evidence: tuple[str, ...], action: str, signs: tuple[str, ...] = ()
+) -> Finding:
+    nodes = hosts(snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks)).nodes, 2000)
+    return Finding(
+        finding_id(KIND, leaf.name),
+        KIND,
+        Severity.CRITICAL,
+        f"{leaf.name}{f' (rail {leaf.rail})' * (leaf.rail is not None)} is cut off from the spines: {why}",
+        scope.where_device(snapshot.fabric, leaf.name),
+        evidence,
+        action + f" Jobs that span units hang or fail; to restart one, exclude {nodes}." * bool(nodes),
+        scope.impact(snapshot, leaf.uplinks),
+        signs=signs,
+    )

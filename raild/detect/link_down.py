@@ -1,0 +1,166 @@
+"""link_down: a cable that was up carries nothing, while the devices at its ends run.
+
+Each wire is judged by itself, since a bond stays up on one member. Several at one device are one finding.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from raild.detect import scope
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.detect.witnesses import Witnesses
+from raild.formats.wording import count, hosts
+from raild.model.fabric import Link
+from raild.model.finding import Finding, Severity, finding_id
+
+KIND = "link_down"
+# With the word of one end alone, the device at the other may be about to prove dead.
+BOTH_ENDS_HOLD, ONE_END_HOLD = 1.5, 2.5
+# Where the ends disagree the cable has probably been moved, which the discoveries that follow will show.
+DISPUTED_HOLD = 15.0
+CLEAR_HOLD = 1.5
+# A link that keeps falling must stay up for longer, or it would page at each fall.
+FLAPPING_CLEAR_HOLD = 12.0
+MANY_AT_SWITCH, MANY_AT_NODE = 4, 2
+
+# A device, and whether these are its links upward.
+_Side = tuple[str, bool]
+
+
+def side_id(device: str, upward: bool) -> str:
+    return finding_id(KIND, device, "upward" if upward else "downward")
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    witnesses, readings = Witnesses(snapshot), snapshot.readings
+    down = []
+    for link in scope.to_judge(snapshot, KIND, readings.down()):
+        id, up = scope.link_id(KIND, link), witnesses.link_up(link)
+        if up:
+            flapping = any(len(readings.falls(end)) > 1 for end in link.ends)
+            yield healthy(id, readings.as_of(link.ends), FLAPPING_CLEAR_HOLD if flapping else CLEAR_HOLD)
+        elif up is None or not _to_blame(snapshot, witnesses, link):
+            yield unknown(id)
+        elif (
+            _disputed(witnesses, link)
+            and _known(snapshot, link)
+            and not (id in snapshot.open and snapshot.open[id].signs)
+        ):
+            # It is coming back, and one end has yet to say so.
+            yield unknown(id)
+        elif id in snapshot.open or _disputed(witnesses, link):
+            yield _verdict(snapshot, witnesses, [link])
+        else:
+            down.append(link)
+    sides = _by_side(snapshot, witnesses, down)
+    for side, links in sides.items():
+        if side:
+            yield _verdict(snapshot, witnesses, links, side)
+        else:
+            yield from (_verdict(snapshot, witnesses, [link]) for link in links)
+    for finding in snapshot.open_of(KIND):
+        for side in ((finding.where.node or finding.where.switch or "", upward) for upward in (True, False)):
+            if side_id(*side) == finding.id and side not in sides and (own := _links(snapshot, side)):
+                back = [link for link in own if witnesses.link_up(link)]
+                seen = back and all(link in back or _excused(witnesses, link) for link in own)
+                as_of = readings.as_of(end for link in own for end in link.ends)
+                yield healthy(finding.id, as_of, CLEAR_HOLD) if seen else unknown(finding.id)
+
+
+def _disputed(witnesses: Witnesses, link: Link) -> bool:
+    return any(map(witnesses.says_up, link.ends))
+
+
+def _known(snapshot: Snapshot, link: Link) -> bool:
+    ids = (scope.link_id(KIND, link), side_id(link.lower.device, True), side_id(link.switch or "", False))
+    return any(id in snapshot.open for id in ids)
+
+
+def _excused(witnesses: Witnesses, link: Link) -> bool:
+    """It is down for a reason that has a finding of its own."""
+    if link.missing or link.is_uplink:
+        return link.missing
+    states = set(map(witnesses.link_up, witnesses.node_links(link.lower.device)))
+    return True not in states and witnesses.link_up(link) is False
+
+
+def _to_blame(snapshot: Snapshot, witnesses: Witnesses, link: Link) -> bool:
+    """Not if it was never fitted, nor while a device at its ends is off or booting, or has yet to be heard."""
+    devices = [end.device for end in link.ends]
+    if link.missing or any(map(witnesses.untried, devices)):
+        return False
+    if scope.link_id(KIND, link) in snapshot.open:
+        return not _excused(witnesses, link)
+    return not any(map(witnesses.booting, devices)) and (link.is_uplink or witnesses.stranded(link))
+
+
+def _links(snapshot: Snapshot, side: _Side) -> tuple[Link, ...]:
+    device, upward = side
+    switch = snapshot.fabric.switches.get(device)
+    return snapshot.fabric.links_up_from.get(device, ()) if upward else switch.downlinks if switch else ()
+
+
+def _by_side(snapshot: Snapshot, witnesses: Witnesses, down: list[Link]) -> dict[_Side | None, list[Link]]:
+    """Under None are those that fell alone. A switch takes its links before a node does."""
+    sides: defaultdict[_Side | None, list[Link]] = defaultdict(list)
+    below = Counter(link.lower.device for link in down if link.is_uplink)
+    for upward in (False, True):
+        sizes = Counter(link.lower.device if upward else link.switch or "" for link in down)
+        dark = {name for name in sizes if name and not any(map(witnesses.link_up, _links(snapshot, (name, upward))))}
+        left = []
+        for link in down:
+            name = link.lower.device if upward else link.switch or ""
+            many = MANY_AT_NODE if upward and not link.is_uplink else MANY_AT_SWITCH
+            crowded = sizes[name] >= (2 if name in dark else many) and (
+                upward or sizes[name] > below[link.lower.device]
+            )
+            if name and (crowded or side_id(name, upward) in snapshot.open):
+                sides[name, upward].append(link)
+            else:
+                left.append(link)
+        down = left
+    return {**sides, None: down}
+
+
+def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: _Side | None = None) -> Verdict:
+    fabric, first = snapshot.fabric, links[0]
+    id = side_id(*side) if side else scope.link_id(KIND, first)
+    disputed = _disputed(witnesses, first)
+    cut = [link for link in links if not link.is_uplink and not witnesses.second_path(link)]
+    impact, before = scope.impact(snapshot, links), snapshot.open.get(id)
+    # A job that the fault has killed leaves the list, which is no reason to end the page.
+    hurting = bool(scope.impact(snapshot, cut).jobs) or (before is not None and before.severity is Severity.CRITICAL)
+    heard = sorted({end.device for link in links for end in link.ends if witnesses.says_up(end) is False})
+    evidence = [f"seen down by {hosts(heard)}"]
+    action = "Reseat or replace the cable and its transceivers."
+    if side:
+        what = "uplinks" if side[1] and first.is_uplink else "links"
+        summary = f"several {what} of {side[0]} are down"
+        ports = hosts(end.name for link in links for end in link.ends if end.device == side[0])
+        evidence.insert(0, f"{len(links)} of {count(len(_links(snapshot, side)), 'link')}: {ports}")
+        shared = "a trunk or breakout cable, a line card" if side[0] in fabric.switches else "a card, a twin-port cable"
+        action = f"Look for what they share: {shared}, or a change of settings on {side[0]}."
+    else:
+        summary = f"{scope.describe(fabric, first)} is down"
+    if disputed:
+        evidence.append("its other end says that it is up")
+        action = "If the cable was moved, correct the cabling table or turn on LLDP. If not, it works one way only."
+    elif cut:
+        action += f" Jobs that use it hang or fail; to restart one, exclude {hosts(x.lower.device for x in cut)}."
+    elif first.is_uplink:
+        action += " Until then, the traffic that crosses it has fewer paths."
+    else:
+        evidence.append("the same GPUs have another link that is up, so they run at half bandwidth with no backup")
+    where = scope.where_device(fabric, side[0]) if side else scope.where_link(fabric, first)
+    severity = Severity.CRITICAL if hurting and (cut or before) and not disputed else Severity.WARNING
+    finding = Finding(
+        id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=("disputed",) * disputed
+    )
+    if before and before.severity is Severity.CRITICAL and not finding.impact.jobs:
+        finding = replace(finding, evidence=(*evidence, "the jobs that it hit have ended"))
+    both = all(witnesses.says_up(end) is False for link in links for end in link.ends)
+    hold = DISPUTED_HOLD if disputed else BOTH_ENDS_HOLD if both else ONE_END_HOLD
+    as_of = snapshot.readings.as_of(end for link in links for end in link.ends)
+    return fault(witnesses.unless_shut(finding, links), as_of, hold)

@@ -1,0 +1,82 @@
+"""The cables that a finding is about, and whom a fault in some cables hurts."""
+
+from collections.abc import Iterable, Iterator
+
+from raild.detect.snapshot import Snapshot
+from raild.model.fabric import Fabric, Link, Tier
+from raild.model.finding import Finding, Impact, Where, finding_id
+from raild.model.observation import Endpoint, switch_port
+
+# Where these name a leaf, they mean its uplinks.
+_OF_UPLINKS = ("leaf_isolated", "ecmp_imbalance", "congestion", "uplink_missing", "oversubscribed")
+
+
+def links_of(fabric: Fabric, finding: Finding) -> tuple[Link, ...]:
+    where = finding.where
+    link = fabric.link_at.get(switch_port(where.switch or "", where.port or ""))
+    if link and where.node in (None, link.lower.device):
+        return (link,)
+    if where.node:
+        return tuple(link for link in fabric.links_of(where.node) if where.hca in (None, link.lower.name))
+    switch = fabric.switches.get(where.switch or "")
+    if switch is None or where.port:
+        several = finding.impact.nodes if finding.kind == "node_down" else ()
+        return tuple(link for node in several for link in fabric.links_of(node))
+    if finding.kind not in _OF_UPLINKS:
+        return fabric.links_of(switch.name)
+    if switch.tier is Tier.SPINE and finding.kind == "ecmp_imbalance":
+        leaves = ((link, fabric.switches[link.lower.device]) for link in switch.downlinks)
+        return tuple(link for link, leaf in leaves if (leaf.rail, leaf.unit) == (where.rail, where.unit))
+    return switch.uplinks
+
+
+def link_id(kind: str, link: Link) -> str:
+    return finding_id(kind, link.lower.device, link.lower.name, link.lower.nic_port)
+
+
+def to_judge(snapshot: Snapshot, kind: str, suspects: Iterable[Endpoint]) -> Iterator[Link]:
+    """The links at these ends, and those that have a finding of this kind open."""
+    fabric = snapshot.fabric
+    links = dict.fromkeys(filter(None, map(fabric.link_at.get, suspects)))
+    for finding in snapshot.open_of(kind):
+        own = fabric.links_up_from.get(finding.where.node or finding.where.switch or "", ())
+        links.update(dict.fromkeys(link for link in own if link_id(kind, link) == finding.id))
+    return iter(links)
+
+
+def where_link(fabric: Fabric, link: Link) -> Where:
+    if link.is_uplink:
+        return where_device(fabric, link.lower.device, link.lower.name)
+    nic = fabric.nic_of(link)
+    return Where(nic.node, nic.hca, link.switch, link.port, nic.rail, fabric.nodes[nic.node].unit)
+
+
+def where_device(fabric: Fabric, name: str, port: str | None = None) -> Where:
+    if switch := fabric.switches.get(name):
+        return Where(switch=name, port=port, rail=switch.rail, unit=switch.unit)
+    return Where(node=name, hca=port, rail=fabric.nics[name, port].rail if port else None, unit=fabric.nodes[name].unit)
+
+
+def describe_end(fabric: Fabric, end: Endpoint) -> str:
+    nic = fabric.nics.get((end.device, end.name))
+    return f"{nic.node} {nic.hca}{f' port {end.nic_port}' * (len(nic.links) > 1)}" if nic else end.label
+
+
+def describe(fabric: Fabric, link: Link) -> str:
+    far = f" to {link.upper.label}" if link.upper else ""
+    return f"the {'uplink' if link.is_uplink else 'link'} from {describe_end(fabric, link.lower)}{far}"
+
+
+def impact(snapshot: Snapshot, links: Iterable[Link]) -> Impact:
+    """Behind an uplink, only the jobs that leave the leaf's unit, unless there is no telling."""
+    fabric, placement = snapshot.fabric, snapshot.placement
+    nics, switches = [], set()
+    for link in links:
+        if link.is_uplink:
+            switches.add(link.lower.device)
+        else:
+            nics.append(fabric.nic_of(link))
+    for name in switches:
+        below = (fabric.nic_of(link) for link in fabric.switches[name].downlinks if not link.is_uplink)
+        nics += [nic for nic in below if any(rank.job_id not in placement.local for rank in placement.ranks_on(nic))]
+    return placement.impact(nics)

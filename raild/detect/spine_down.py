@@ -1,0 +1,69 @@
+"""spine_down: a spine or a core carries nothing, on the word of the switches at the far ends of its links.
+
+Traffic goes around it, so it pages only where a leaf that is running has no uplink left.
+"""
+
+from collections.abc import Iterator
+
+from raild.detect import scope
+from raild.detect.sight import unreachable_id
+from raild.detect.snapshot import Snapshot
+from raild.detect.verdict import Verdict, fault, healthy, unknown
+from raild.detect.witnesses import Side, Witnesses
+from raild.formats.wording import count, hosts
+from raild.model.fabric import Switch, Tier
+from raild.model.finding import Finding, Severity, finding_id
+
+KIND = "spine_down"
+HOLD = 1.0
+
+
+def spine_id(name: str) -> str:
+    return finding_id(KIND, name)
+
+
+def lost_side(witnesses: Witnesses, spine: Switch) -> Side | None:
+    """Its links downward, if they show it dead. One leaf's word alone may be about that leaf's own cables."""
+    side = witnesses.side([(link.upper, link.lower) for link in spine.downlinks])
+    if not side.lost or side.denied:
+        return None
+    # In band, its silence follows from that one leaf's loss of it.
+    silent = witnesses.silent(spine.name) and not spine.guid
+    return side if len({end.device for end in side.fallen}) + silent >= 2 else None
+
+
+def detect(snapshot: Snapshot) -> Iterator[Verdict]:
+    witnesses, fabric = Witnesses(snapshot), snapshot.fabric
+    suspects = {link.switch for link in map(fabric.link_at.get, snapshot.readings.down()) if link and link.is_uplink}
+    suspects |= {finding.where.switch for finding in snapshot.open_of(KIND)}
+    for spine in (switch for switch in fabric.switches.values() if switch.name in suspects):
+        id, explains = spine_id(spine.name), tuple(map(unreachable_id, witnesses.targets[spine.name]))
+        if side := lost_side(witnesses, spine):
+            finding = witnesses.unless_shut(_finding(snapshot, witnesses, spine, side), spine.downlinks)
+            yield fault(finding, witnesses.latest({end.device for end in side.down}), HOLD, explains)
+        elif up := [link for link in spine.downlinks if witnesses.link_up(link)]:
+            yield healthy(id, snapshot.readings.as_of(end for link in up for end in link.ends))
+        elif spine.downlinks:
+            yield unknown(id, explains)
+
+
+def _finding(snapshot: Snapshot, witnesses: Witnesses, spine: Switch, side: Side) -> Finding:
+    below = [snapshot.fabric.switches[name] for name in sorted({end.device for end in side.down})]
+    cut_off = [s.name for s in below if all(witnesses.link_up(link) is False for link in s.uplinks)]
+    evidence = [
+        f"{len(side.down)} of {count(len(spine.downlinks), 'link')} down, as seen from {hosts(s.name for s in below)}",
+        *[f"{spine.name} itself does not answer"] * witnesses.silent(spine.name),
+        *[f"left with no uplink: {hosts(cut_off)}"] * bool(cut_off),
+    ]
+    rest = "no uplink" if cut_off else "fewer uplinks"
+    action = f"Check the power and console of {spine.name}. Until it is back, jobs that span units "
+    return Finding(
+        spine_id(spine.name),
+        KIND,
+        Severity.CRITICAL if cut_off else Severity.WARNING,
+        f"{spine.name} is down: {'leaves' if spine.tier is Tier.SPINE else 'spines'} below it have {rest}",
+        scope.where_device(snapshot.fabric, spine.name),
+        tuple(evidence),
+        action + ("hang or fail." if cut_off else "may be slower."),
+        scope.impact(snapshot, spine.downlinks),
+    )

@@ -1,0 +1,111 @@
+"""Writes history as it happens: each job's run, each finding's episode, and when raild itself was watching."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from raild.counters import activity
+from raild.counters.readings import STALE_INTERVALS, Readings
+from raild.detect import scope
+from raild.detect.snapshot import Snapshot
+from raild.engine import evidence
+from raild.model.fabric import Fabric
+from raild.model.finding import Finding, Impact, Severity
+from raild.model.history import Activity, Doing, Entry, Episode, Run, Turn, Watch
+from raild.model.inventory import Role
+from raild.model.job import JobKey
+from raild.topology.ranks import Placement
+
+MAX_TURNS = 200
+# What has ended stays in memory until this much has ended after it, which gives the disk time to take it.
+MAX_RECENT = 2000
+# An entry in which only the time has moved is handed over for saving once in this many intervals.
+SAVE_INTERVALS = 6
+
+
+class Chronicle:
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._runs: dict[JobKey, Run] = {}
+        self._episodes: dict[str, Episode] = {}
+        self._watch: Watch | None = None
+        self._ended: deque[Entry] = deque(maxlen=MAX_RECENT)
+        self._to_save: tuple[Entry, ...] = ()
+        self._saved_at = float("-inf")
+        for entry in entries:
+            if entry.over or isinstance(entry, Watch):
+                self.close(entry)
+            elif isinstance(entry, Run):
+                self._runs[entry.job.key] = _turn(entry, replace(entry.activity, doing=Doing.UNSEEN), entry.end)
+            elif isinstance(entry, Episode):
+                self._episodes[entry.finding.id] = entry
+
+    def close(self, entry: Entry) -> None:
+        self._ended.append(replace(entry, over=True))
+        self._saved_at = float("-inf")
+
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self._ended, *self._runs.values(), *self._episodes.values(), *filter(None, [self._watch]))
+
+    def to_save(self) -> tuple[Entry, ...]:
+        return self._to_save or self.entries()
+
+    def follow_jobs(
+        self, fabric: Fabric, placement: Placement, readings: Readings, interval: float, unix_time: float
+    ) -> dict[str, Activity]:
+        """Returns each job's activity."""
+        before, self._runs = self._runs, {}
+        for job_id, job in placement.jobs.items():
+            run = before.pop(job.key, None) or Run(job, unix_time, unix_time)
+            nodes = (fabric.nodes[name] for name in placement.nodes[job_id] if name in fabric.nodes)
+            others = [nic for node in nodes for nic in node.nics if nic.role is not Role.COMPUTE]
+            seconds = min(max(unix_time - run.end, 0), STALE_INTERVALS * interval)
+            now = activity.advance(run.activity, readings, placement.own_nics[job_id], others, seconds)
+            self._runs[job.key] = replace(_turn(run, now, unix_time), job=job)
+        for run in before.values():
+            self.close(run)
+        return {run.job.job_id: run.activity for run in self._runs.values()}
+
+    def record(self, snapshot: Snapshot, findings: Iterable[Finding], unix_time: float) -> None:
+        before, self._episodes = self._episodes, {}
+        for finding in findings:
+            self._episodes[finding.id] = self._episode(snapshot, before.pop(finding.id, None), finding, unix_time)
+        for episode in before.values():
+            self.close(replace(episode, end=unix_time))
+        self._watch = Watch(self._watch.start if self._watch else unix_time, unix_time)
+        if not 0 <= unix_time - self._saved_at < SAVE_INTERVALS * snapshot.interval:
+            for key, run in self._runs.items():
+                lacking = tuple(evidence.lacking(snapshot, run.job.job_id))
+                if not run.lacking or run.lacking[-1][1] != lacking:
+                    self._runs[key] = replace(run, lacking=(*run.lacking[1 - MAX_TURNS :], (unix_time, lacking)))
+            self._to_save, self._saved_at = self.entries(), unix_time
+
+    def _episode(self, snapshot: Snapshot, before: Episode | None, finding: Finding, unix_time: float) -> Episode:
+        order = list(Severity)
+        worse = before is None or order.index(finding.severity) < order.index(before.finding.severity)
+        if before is None or worse:
+            cables = evidence.cables(snapshot, scope.links_of(snapshot.fabric, finding))
+            episode = Episode(finding, before.start if before else finding.since, unix_time, cables=cables)
+        else:
+            episode = replace(before, end=unix_time)
+        jobs = {job.job_id: job for found in _both(before, finding) for job in found.impact.jobs}
+        if worse or len(jobs) > len(episode.finding.impact.jobs):
+            self._saved_at = float("-inf")
+            nodes = dict.fromkeys(node for found in _both(before, finding) for node in found.impact.nodes)
+            impact = Impact(tuple(nodes), tuple(jobs.values()))
+            episode = replace(episode, finding=replace(episode.finding, impact=impact))
+        return episode
+
+
+def _both(before: Episode | None, finding: Finding) -> Iterator[Finding]:
+    if before:
+        yield before.finding
+    yield finding
+
+
+def _turn(run: Run, now: Activity, unix_time: float) -> Run:
+    turns = run.turns
+    if turns and turns[-1].doing is now.doing:
+        turns = (*turns[:-1], turns[-1]._replace(retrying=now.retrying))
+    else:
+        turns = (*turns[1 - MAX_TURNS :], Turn(unix_time, now.doing, now.retrying))
+    return replace(run, end=unix_time, activity=now, turns=turns)

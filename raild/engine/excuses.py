@@ -1,0 +1,97 @@
+"""Why a fault need not page: its hardware is in maintenance, its node is drained, or it is a gap left on purpose.
+
+An excused finding stays open and visible as info, and has its own severity again as soon as the excuse ends.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from raild.detect import scope
+from raild.detect.snapshot import Snapshot
+from raild.formats.wording import gigabits, timestamp
+from raild.model.errors import NotFound
+from raild.model.finding import Finding, Severity
+from raild.model.maintenance import Baseline, Window
+from raild.topology.lookup import find_hardware, links_at
+
+# These are about a device as a whole, which work on one of its links does not excuse.
+_OF_DEVICES = ("leaf_down", "spine_down", "node_down", "target_unreachable")
+
+
+def plan(snapshot: Snapshot, window: Window) -> Window:
+    """Fills in what a window's target stands for, and the state to which it should return."""
+    if window.target in snapshot.open:
+        return replace(window, finding_id=window.target)
+    hardware, readings = find_hardware(snapshot.fabric, window.target), snapshot.readings
+    links = (link for link in links_at(snapshot.fabric, hardware) if not link.missing)
+    baseline = tuple(Baseline(link.lower, link.upper, readings.link_speed(link)) for link in links)
+    flaws = tuple(flaw.finding.id for flaw in snapshot.audit.flaws)
+    return replace(window, hardware=hardware, baseline=baseline, flaws=flaws)
+
+
+def covers(snapshot: Snapshot, window: Window, finding: Finding) -> bool:
+    where, devices = finding.where, window.hardware.devices
+    if finding.id == window.finding_id or where.node in devices or where.switch in devices:
+        return True
+    nodes = finding.impact.nodes
+    if finding.kind == "node_down" and nodes and all(node in devices or node in snapshot.drained for node in nodes):
+        return any(node in devices for node in nodes)
+    if finding.kind in _OF_DEVICES:
+        return False
+    links = scope.links_of(snapshot.fabric, finding)
+    if finding.kind in ("link_down", "leaf_isolated"):
+        links = tuple(link for link in links if not snapshot.readings.link_up(link)) or links
+    return bool(links) and all(any(map(window.hardware.has, link.ends)) for link in links)
+
+
+def _problems(snapshot: Snapshot, window: Window) -> Iterator[str]:
+    fabric, readings = snapshot.fabric, snapshot.readings
+    if found := snapshot.open.get(window.finding_id):
+        yield f"still open: {found.summary}"
+    for lower, upper, speed in window.baseline:
+        link = fabric.link_at.get(lower)
+        name, up = scope.describe_end(fabric, lower), readings.link_up(link) if link else False
+        if link is None or not up:
+            yield f"{'not back' if up is False else 'cannot be seen'}: {name}{f' to {upper.label}' if upper else ''}"
+            continue
+        if upper and link.upper and link.upper != upper:
+            yield f"moved: {name} is on {link.upper.label}, and was on {upper.label}"
+        if speed and (now := readings.link_speed(link) or speed) < speed:
+            yield f"slower: {name} runs at {gigabits(now)}, and ran at {gigabits(speed)}"
+    for found in (flaw.finding for flaw in snapshot.audit.flaws if window.baseline):
+        new = found.id not in window.flaws and found.kind != "link_degraded" and found.severity is not Severity.INFO
+        if new and any(window.hardware.has(end) for link in scope.links_of(fabric, found) for end in link.ends):
+            yield f"miscabled: {found.summary}"
+
+
+class Excuses:
+    def __init__(self, windows: Iterable[Window], accepted: Mapping[str, str]) -> None:
+        self.windows = {window.id: window for window in windows}
+        # The summary, by id, of each flaw that forgetting some hardware left. One that gets worse has a new summary.
+        self.accepted = dict(accepted)
+
+    def named(self, name: str) -> list[Window]:
+        if found := [window for window in self.windows.values() if name in (window.id, window.target)]:
+            return found
+        raise NotFound(f"no open maintenance window is called {name}; see `raild maintenance list`")
+
+    def end(self, snapshot: Snapshot, window: Window, unix_time: float) -> Window:
+        del self.windows[window.id]
+        return replace(window, end=min(window.end, unix_time), over=True, problems=tuple(_problems(snapshot, window)))
+
+    def expire(self, snapshot: Snapshot, unix_time: float) -> list[Window]:
+        if self.accepted:
+            present = {flaw.finding.id for flaw in snapshot.audit.flaws}.union(snapshot.open)
+            self.accepted = {id: summary for id, summary in self.accepted.items() if id in present}
+        return [self.end(snapshot, w, unix_time) for w in list(self.windows.values()) if w.end <= unix_time]
+
+    def apply(self, snapshot: Snapshot, finding: Finding) -> Finding:
+        for window in self.windows.values():
+            if covers(snapshot, window, finding):
+                return finding.mute(f"maintenance until {timestamp(window.end)}: {window.reason}")
+        if self.accepted.get(finding.id) == finding.summary:
+            return finding.mute("the hardware was retired on purpose")
+        node = finding.where.node
+        if node in snapshot.drained and not any(node in nodes for nodes in snapshot.placement.nodes.values()):
+            return finding.mute(f"{node} is drained")
+        return finding

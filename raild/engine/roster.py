@@ -1,0 +1,46 @@
+"""The running jobs and the drained nodes, as each scheduler last listed them, with the ranks that NCCL has told."""
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from raild.model.fabric import Fabric
+from raild.model.job import Job, JobKey, JobList
+from raild.model.names import HostNames
+from raild.topology.ranks import Placement
+
+
+class Roster:
+    """Both mappings are by the name of the target that listed them."""
+
+    def __init__(self, jobs: Mapping[str, tuple[Job, ...]], drained: Mapping[str, frozenset[str]]) -> None:
+        self.jobs, self.drained = dict(jobs), dict(drained)
+        self._placed: tuple[Fabric, Placement, frozenset[str]] | None = None
+
+    def keep(self, names: Container[str]) -> None:
+        self.jobs = {name: jobs for name, jobs in self.jobs.items() if name in names}
+        self.drained = {name: nodes for name, nodes in self.drained.items() if name in names}
+        self._placed = None
+
+    def ingest(self, listed: JobList) -> None:
+        name = listed.target.name
+        told = {(job.key, job.allocations): job.observed for job in self.jobs.get(name, ()) if job.observed}
+        jobs = tuple(
+            replace(j, observed=told[j.key, j.allocations]) if (j.key, j.allocations) in told else j
+            for j in listed.jobs
+        )
+        if (jobs, listed.drained) != (self.jobs.get(name), self.drained.get(name)):
+            self.jobs[name], self.drained[name], self._placed = jobs, listed.drained, None
+
+    def observe(self, key: JobKey, ranks: tuple[tuple[str, int], ...]) -> None:
+        for name, jobs in self.jobs.items():
+            if any(job.key == key and job.observed != ranks for job in jobs):
+                self.jobs[name] = tuple(replace(job, observed=ranks) if job.key == key else job for job in jobs)
+                self._placed = None
+
+    def place(self, fabric: Fabric) -> tuple[Placement, frozenset[str]]:
+        """With the drained nodes, under the fabric's names for them."""
+        if self._placed is None or self._placed[0] is not fabric:
+            names = HostNames((name, name) for name in fabric.nodes)
+            drained = frozenset(names.find(node) or node for nodes in self.drained.values() for node in nodes)
+            self._placed = fabric, Placement(fabric, (job for jobs in self.jobs.values() for job in jobs)), drained
+        return self._placed[1:]

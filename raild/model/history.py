@@ -1,0 +1,118 @@
+"""What raild keeps of the past. All of it is stored in the state file, with times in Unix seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from raild.model.finding import Finding
+from raild.model.job import Job
+from raild.model.maintenance import Window
+
+
+class Doing(StrEnum):
+    """What a job's NICs show."""
+
+    COMMUNICATING = "communicating"
+    # Quiet, but for its nodes' other NICs.
+    STORAGE = "storage"
+    # Quiet, with ACK timeouts.
+    RETRYING = "retrying"
+    QUIET = "quiet"
+    UNSEEN = "unseen"
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Of a job. Only the time for which it was seen counts."""
+
+    doing: Doing = Doing.UNSEEN
+    talked_seconds: float = 0.0
+    quiet_seconds: float = 0.0
+    longest_pause_seconds: float = 0.0
+    # The NICs, as node:hca, that have had ACK timeouts since it fell quiet.
+    retrying: tuple[str, ...] = ()
+
+
+class Turn(NamedTuple):
+    time: float
+    doing: Doing
+    retrying: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """A job, from when raild first saw it to when it last did."""
+
+    job: Job
+    start: float
+    end: float
+    over: bool = False
+    activity: Activity = Activity()
+    turns: tuple[Turn, ...] = ()
+    # What raild could not see of its links, from each time at which that changed.
+    lacking: tuple[tuple[float, tuple[str, ...]], ...] = ()
+
+
+@dataclass(frozen=True)
+class Side:
+    """One end of a cable at one moment."""
+
+    device: str
+    # A switch's port, or an hca.
+    port: str
+    nic_port: str = ""
+    # By the signal's name: gauges, and the rates per second of the counters that were rising.
+    values: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cable:
+    lower: Side
+    upper: Side | None
+    up: bool | None
+    rail: int | None
+    unit: str | None
+    # The job, rank and GPU of each rank behind it.
+    ranks: tuple[tuple[str, int | None, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A finding from its opening to its end: at its worst, and with every job that it named."""
+
+    finding: Finding
+    start: float
+    end: float
+    over: bool = False
+    # As they were when it opened or last got worse.
+    cables: tuple[Cable, ...] = ()
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A stretch of time for which raild ran."""
+
+    start: float
+    end: float
+    over: bool = False
+
+
+Entry = Run | Episode | Watch | Window
+
+
+def entry_key(entry: Entry) -> tuple[str, str, float]:
+    """Its kind, its name and its start."""
+    match entry:
+        case Run():
+            return "run", entry.job.job_id, entry.start
+        case Episode():
+            return "episode", entry.finding.id, entry.start
+        case Window():
+            return "maintenance", entry.id, entry.start
+    return "watch", "", entry.start
+
+
+class Archive(Protocol):
+    async def between(self, kind: str, start: float, end: float, job_id: str | None = None) -> list[Entry]:
+        """The entries that overlap a span, oldest first. `job_id` picks the runs of one job, by either of its ids."""

@@ -1,0 +1,90 @@
+"""The documents of /api/v1/ that come from history: history, why and maintenance."""
+
+import math
+from collections.abc import Mapping
+from typing import TypeVar
+
+from raild.formats import history_document, when
+from raild.formats.fabric_document import Document
+from raild.formats.wording import timestamp
+from raild.model.errors import FormatError, NotFound
+from raild.model.history import Entry, Episode, Run, Watch
+from raild.model.maintenance import Window
+from raild.serve.documents import blind_spots
+from raild.serve.site import Site
+from raild.triage import job, moment
+
+_E = TypeVar("_E", bound=Entry)
+_KINDS = {Run: "run", Episode: "episode", Window: "maintenance", Watch: "watch"}
+DAY = 86400
+# Shorter breaks in watching, such as a restart, hide no finding.
+BREAK_INTERVALS = 3
+
+
+async def _between(site: Site, kind: type[_E], start: float, end: float, job_id: str | None = None) -> list[_E]:
+    entries = await site.archive.between(_KINDS[kind], start, end, job_id) if site.archive else []
+    return [entry for entry in entries if isinstance(entry, kind)]
+
+
+def _moment(site: Site, query: Mapping[str, str], key: str) -> float | None:
+    try:
+        return when.moment(query[key], site.report.unix_time) if key in query else None
+    except FormatError as error:
+        raise FormatError(f"{key} {error}") from None
+
+
+async def history(site: Site, query: Mapping[str, str]) -> Document:
+    now = site.report.unix_time
+    until = _moment(site, query, "until") or now + site.age_seconds
+    since = _moment(site, query, "since") or until - DAY
+    if since > until:
+        raise FormatError(f"since is later than {timestamp(until)}; check its time zone")
+    episodes = await _between(site, Episode, since, until)
+    if job_id := query.get("job_id"):
+        episodes = [episode for episode in episodes if job_id in episode.finding.impact.job_ids]
+    watches = await _between(site, Watch, since, until)
+    gaps = zip([since, *(watch.end for watch in watches)], [*(w.start for w in watches), min(until, now)], strict=True)
+    shortest = BREAK_INTERVALS * site.report.snapshot.interval
+    documents = list(map(history_document.episode, episodes))
+    return {
+        "since": timestamp(since),
+        "until": timestamp(until),
+        "findings": documents if query.get("links") != "0" else [{**found, "links": []} for found in documents],
+        "maintenance": list(map(history_document.window, await _between(site, Window, since, until))),
+        "unwatched": [{"since": timestamp(a), "until": timestamp(b)} for a, b in gaps if b - a > shortest],
+    }
+
+
+async def maintenance(site: Site, _: Mapping[str, str]) -> Document:
+    windows = await _between(site, Window, site.report.unix_time - 7 * DAY, math.inf)
+    return {"windows": list(map(history_document.window, windows))}
+
+
+async def why(site: Site, query: Mapping[str, str]) -> Document:
+    report, job_id, at = site.report, query.get("job_id"), _moment(site, query, "at")
+    if at and at > report.unix_time + site.age_seconds + report.snapshot.interval:
+        raise FormatError(f"{timestamp(at)} is in the future; check its time zone")
+    if not job_id:
+        if at is None:
+            raise FormatError("give job_id, at, or both")
+        at = min(at, report.unix_time)
+        spots = [
+            *blind_spots(report),
+            *(
+                f"certainty: raild suspects that {f.summary}"
+                for f in report.suspected
+                if f.since <= at and job.harmful(f)
+            ),
+        ]
+        return moment.explain(at, await _between(site, Episode, at, at), await _between(site, Watch, at, at), spots)
+    runs = await _between(site, Run, 0, at or math.inf, job_id)
+    if not runs:
+        if not any(target.kind == "jobs" for target in report.snapshot.targets):
+            raise NotFound("raild knows no jobs; add a jobs section to its configuration")
+        stale = "; its job list is out of date, see `raild status`" if report.jobs_stale else ""
+        raise NotFound(f"raild has not seen job {job_id} run{f' by {timestamp(at)}' if at else ''}{stale}")
+    run = runs[-1]
+    episodes = await _between(site, Episode, run.start, run.end + report.snapshot.interval)
+    # The engine may have moved on while the disk was read.
+    running = site.report.snapshot.placement.jobs.get(run.job.job_id)
+    return job.explain(site.report, run, episodes, at or (None if running or run.over else run.end))

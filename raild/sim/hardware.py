@@ -1,0 +1,141 @@
+"""The simulated devices and cables, and how each layout wires them."""
+
+import itertools
+from dataclasses import dataclass, field
+
+LAYOUTS = ("rail", "rail_only", "top_of_rack", "dual_leaf")
+NIC_BPS = 400 * 10**9
+QUEUE_PAIRS = 8
+# GPU order is not the order in which the driver numbers the NICs.
+_HCA_NUMBERS = (4, 1, 0, 3, 6, 7, 5, 2)
+
+
+@dataclass(frozen=True)
+class Shape:
+    layout: str = "rail"
+    units: int = 2
+    nodes_per_unit: int = 4
+    gpus: int = 8
+    spines: int = 2
+    # Each NIC is a bond of two wires. On dual_leaf it always is.
+    bonded: bool = False
+    # Each node has a NIC for storage too, on a network of its own.
+    storage: bool = False
+
+
+@dataclass(eq=False)
+class Port:
+    device: "Device"
+    name: str
+    # Its row in the table of counters.
+    row: int
+    speed_bps: int
+    mac: bytes
+    peer: "Port | None" = None
+    enabled: bool = True
+    # The cable at this port has no light.
+    dark: bool = False
+    # Of what it receives: the share of bits that arrive damaged.
+    bit_error_rate: float = 0.0
+    # On a NIC, the share of line rate at which it takes what arrives.
+    drain: float = 1.0
+
+    @property
+    def up(self) -> bool:
+        return self.peer is not None and all(p.enabled and not p.dark and p.device.powered for p in (self, self.peer))
+
+    @property
+    def far(self) -> "Port":
+        assert self.peer
+        return self.peer
+
+
+@dataclass(eq=False)
+class Hca:
+    node: "Device"
+    name: str
+    # None for storage.
+    gpu: int | None
+    ports: list[Port]
+    # The wire of each queue pair that it sends on.
+    placement: list[int]
+
+
+@dataclass(eq=False)
+class Device:
+    name: str
+    number: int
+    ports: list[Port] = field(default_factory=list)
+    # In GPU order, then storage.
+    hcas: list[Hca] = field(default_factory=list)
+    unit: int | None = None
+    powered: bool = True
+    managed: bool = True
+    boots: int = 0
+    booted_at: float = -86400.0
+    # On a leaf.
+    uplinks: list[Port] = field(default_factory=list)
+    hash_seed: int = 0
+    # How many of its uplinks its hash can reach; None for all.
+    hash_spread: int | None = None
+    # Whether its forwarding table still leads over the uplinks.
+    forwards: bool = True
+
+    @property
+    def answers(self) -> bool:
+        return self.powered and self.managed
+
+
+def connect(one: Port, other: Port) -> None:
+    for port in (one, other):
+        if port.peer:
+            port.peer.peer = None
+    one.peer, other.peer = other, one
+
+
+class Hardware:
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.ports: list[Port] = []
+        numbers = itertools.count(1)
+        wires = 2 if shape.bonded or shape.layout == "dual_leaf" else 1
+        per_unit = {"top_of_rack": 1, "dual_leaf": 2}.get(shape.layout, shape.gpus)
+        self.leaves = [
+            Device(f"leaf{i + 1:02}", next(numbers), unit=i // per_unit) for i in range(shape.units * per_unit)
+        ]
+        self.spines = [
+            Device(f"spine{i + 1}", next(numbers)) for i in range(shape.spines * (shape.layout != "rail_only"))
+        ]
+        self.nodes = [
+            Device(f"gpu{i + 1:03}", next(numbers), unit=i // shape.nodes_per_unit)
+            for i in range(shape.units * shape.nodes_per_unit)
+        ]
+        storage = Device("storage", next(numbers))
+        for position, node in enumerate(self.nodes):
+            leaves = self.leaves[position // shape.nodes_per_unit * per_unit :]
+            for gpu in range(shape.gpus):
+                ports = [self._add_port(node, NIC_BPS // wires, f"ens{gpu + 1}f{w}np{w}") for w in range(wires)]
+                for wire, port in enumerate(ports):
+                    leaf = leaves[{"top_of_rack": 0, "dual_leaf": wire}.get(shape.layout, gpu)]
+                    connect(port, self._add_port(leaf, port.speed_bps))
+                name = f"mlx5_{'bond_' * (wires > 1)}{_HCA_NUMBERS[gpu]}"
+                node.hcas.append(Hca(node, name, gpu, ports, [qp % wires for qp in range(QUEUE_PAIRS)]))
+            if shape.storage:
+                port = self._add_port(node, NIC_BPS // 2, "ens20np0")
+                connect(port, self._add_port(storage, port.speed_bps))
+                node.hcas.append(Hca(node, "mlx5_8", None, [port], []))
+        for leaf in self.leaves:
+            speed = leaf.ports[0].speed_bps
+            links = -(-len(leaf.ports) * speed // (NIC_BPS * shape.spines))
+            for spine, _ in itertools.product(self.spines, range(links)):
+                leaf.uplinks.append(self._add_port(leaf, NIC_BPS))
+                connect(leaf.uplinks[-1], self._add_port(spine, NIC_BPS))
+            # With no cable in it.
+            self._add_port(leaf, speed)
+
+    def _add_port(self, device: Device, speed_bps: int, name: str = "") -> Port:
+        number = len(device.ports) + 1
+        mac = bytes([2, 0]) + device.number.to_bytes(2) + number.to_bytes(2)
+        device.ports.append(Port(device, name or f"swp{number}", len(self.ports), speed_bps, mac))
+        self.ports.append(device.ports[-1])
+        return self.ports[-1]

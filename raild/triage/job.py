@@ -1,0 +1,262 @@
+"""Is it the network? The answer for one job, from its run and the findings of its time.
+
+"Not the network" is given only where raild saw every link of the job, for long enough to have found a fault.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from raild.counters.history import WINDOW_INTERVALS
+from raild.detect.node_down import SILENT
+from raild.engine import evidence
+from raild.engine.report import Report
+from raild.formats import history_document
+from raild.formats.fabric_document import Document
+from raild.formats.hostlist import compress
+from raild.formats.wording import duration, timestamp
+from raild.model.finding import Finding, Severity
+from raild.model.history import Cable, Doing, Episode, Run, Turn
+from raild.model.names import HostNames, natural
+from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK
+
+# A fault counts from this many intervals before the job fell quiet, and raild must have watched for as long.
+LEAD_INTERVALS = 8
+
+_NOT_FAULTS = ("job_stalled", "target_unreachable", "monitor_blind")
+_CUTS = ("leaf_down", "leaf_isolated", "link_down", "node_down", "pause_storm")
+_TURNS = {
+    Doing.COMMUNICATING: "it communicates",
+    Doing.STORAGE: "it is quiet, and its nodes use storage",
+    Doing.RETRYING: "it is quiet, with ACK timeouts on ",
+    Doing.QUIET: "it is quiet",
+    Doing.UNSEEN: "raild cannot see its traffic",
+}
+
+
+def harmful(finding: Finding) -> bool:
+    return finding.kind not in _NOT_FAULTS and (finding.severity is not Severity.INFO or bool(finding.muted))
+
+
+class _Answer(NamedTuple):
+    verdict: str
+    summary: str
+    next_step: str
+    causes: Sequence[Episode] = ()
+
+
+@dataclass
+class _Case:
+    report: Report
+    run: Run
+    episodes: Sequence[Episode]
+    at: float
+    # It is asked about as it is now.
+    live: bool
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return [turn for turn in self.run.turns if turn.time <= self.at]
+
+    @property
+    def talking(self) -> bool:
+        return bool(self.turns) and self.turns[-1].doing is Doing.COMMUNICATING
+
+    @cached_property
+    def stopped(self) -> float | None:
+        """When it last communicated, if it has and does not now. A rate falls to nothing a window late."""
+        pairs = zip(self.turns, self.turns[1:], strict=False)
+        ends = [after.time for before, after in pairs if before.doing is Doing.COMMUNICATING]
+        return ends[-1] - WINDOW_INTERVALS * self.report.snapshot.interval if ends and not self.talking else None
+
+    @cached_property
+    def since(self) -> float:
+        """The start of the time that matters."""
+        stopped = self.at if self.talking else self.stopped or self.run.start
+        return stopped - LEAD_INTERVALS * self.report.snapshot.interval
+
+    @cached_property
+    def recent(self) -> list[Turn]:
+        return [
+            *[turn for turn in self.turns if turn.time <= self.since][-1:],
+            *(t for t in self.turns if t.time > self.since),
+        ]
+
+    @cached_property
+    def own(self) -> list[Episode]:
+        """Those on its nodes that name it, or that began as it died and opened too late to. Ids recur."""
+        nodes = HostNames((allocation.node, allocation.node) for allocation in self.run.job.allocations)
+        last = self.run.end - LEAD_INTERVALS * self.report.snapshot.interval
+        return [
+            episode
+            for episode in self.episodes
+            if self.run.job.job_id in episode.finding.impact.job_ids or (self.run.over and episode.start >= last)
+            if any(map(nodes.find, episode.finding.impact.nodes))
+        ]
+
+    @cached_property
+    def faults(self) -> list[Episode]:
+        during = (e for e in self.own if e.start <= self.at and (not e.over or e.end >= self.since))
+        return sorted(filter(lambda e: harmful(e.finding), during), key=lambda e: (not _cuts(e.finding), e.start))
+
+    @cached_property
+    def lacking(self) -> list[str]:
+        snapshot, job_id = self.report.snapshot, self.run.job.job_id
+        then = next((lacking for time, lacking in reversed(self.run.lacking) if time <= self.at), ())
+        lacking = list(evidence.lacking(snapshot, job_id) if self.live else then)
+        # Its first rates take an interval or two to come.
+        settled = self.run.start + WINDOW_INTERVALS * snapshot.interval
+        ends = [*(turn.time for turn in self.recent[1:]), self.at]
+        blind = [t for t, end in zip(self.recent, ends, strict=False) if t.doing is Doing.UNSEEN and end > settled]
+        if blind and not (self.live and lacking):
+            lacking.append(f"its traffic, which raild could not see from {timestamp(blind[-1].time)}")
+        if not self.turns or self.at - self.run.start < LEAD_INTERVALS * snapshot.interval:
+            lacking.append(f"time: raild needs to watch a job for {duration(LEAD_INTERVALS * snapshot.interval)}")
+        if self.live and self.report.jobs_stale:
+            lacking.append("a current list of jobs")
+        return lacking
+
+
+def _cuts(finding: Finding) -> bool:
+    cut = finding.kind in _CUTS and bool(finding.muted)
+    return cut or finding.severity is Severity.CRITICAL or finding.kind == "node_down"
+
+
+def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | None) -> Document:
+    """`episodes` are those of the run's time."""
+    case = _Case(report, run, episodes, min(at or run.end, run.end), at is None and not run.over)
+    answer, job = _answer(case), run.job
+    exclude = _exclude(report, answer.causes)
+    restart = f" To restart it clear of the fault: sbatch --exclude={exclude}" if exclude else ""
+    return {
+        "verdict": answer.verdict,
+        "summary": answer.summary,
+        "next_step": answer.next_step + restart,
+        "exclude": exclude or None,
+        "lacking": case.lacking,
+        "at": timestamp(case.at),
+        "job": {
+            "job_id": job.job_id,
+            "name": job.name,
+            "user": job.user,
+            "nodes": [allocation.node for allocation in job.allocations],
+            "started": timestamp(job.started or run.start),
+            "ended": timestamp(run.end) if run.over else None,
+        },
+        "rank_basis": job.rank_basis,
+        "findings": [
+            history_document.episode(e) for e in (*answer.causes, *(f for f in case.faults if f not in answer.causes))
+        ],
+        "chain": [row for episode in answer.causes for row in _chain(job.job_id, episode)],
+        "timeline": [
+            {"time": timestamp(time), "event": event} for time, event in sorted(_timeline(case), key=lambda e: e[0])
+        ],
+    }
+
+
+def _answer(case: _Case) -> _Answer:
+    name, interval = f"job {case.run.job.job_id}", case.report.snapshot.interval
+    timeouts = list(dict.fromkeys(nic for turn in case.recent for nic in turn.retrying))
+    cuts = [episode for episode in case.faults if _cuts(episode.finding)]
+    if cuts and SILENT in cuts[0].finding.signs:
+        found = cuts[0].finding
+        return _Answer(NOT_NETWORK, f"{name} has lost a node: {found.summary}", _step(cuts[0]), cuts)
+    if cuts:
+        late = case.stopped and not timeouts and cuts[0].start > case.stopped + LEAD_INTERVALS * interval
+        aside = "; the job had gone quiet before that, so it may have a second problem" if late else ""
+        return _Answer(NETWORK, f"{cuts[0].finding.summary}{aside}", _step(cuts[0]), cuts)
+    if case.live and (suspects := _suspects(case)):
+        return _Answer(CANNOT_TELL, f"raild suspects that {suspects[0].summary}", "Ask again in a minute.")
+    present = [episode for episode in case.faults if not episode.over or episode.end >= case.at]
+    if causes := case.faults if timeouts else present if case.talking else []:
+        effect = "has lost packets" if timeouts else "communicates, but is probably slowed"
+        return _Answer(NETWORK, f"{name} {effect}: {causes[0].finding.summary}", _step(causes[0]), causes)
+    read_log = "Run `raild why --log` on the job's output."
+    if timeouts:
+        summary = f"{', '.join(timeouts[:4])} had ACK timeouts, but no link is at fault; a peer may have died"
+        return _Answer(CANNOT_TELL, summary, read_log)
+    if case.lacking:
+        step = f"See `raild status` and `raild check --connect` for what raild cannot read. {read_log}"
+        return _Answer(CANNOT_TELL, f"raild has found no fault under {name}, but has not seen enough to clear it", step)
+    if case.talking:
+        doing = "was communicating" if not case.live else "is communicating"
+    elif case.turns[-1].doing is Doing.STORAGE:
+        doing = "is quiet while its nodes use storage, as in a checkpoint"
+    else:
+        doing = f"has sent nothing since {timestamp(case.stopped)}" if case.stopped else "has not been seen to send"
+    links = "the faults on its links would slow it but not stop it" if case.faults else "its links are up and clean"
+    summary = f"{name} {doing}, {'and' if case.talking else 'but with no ACK timeouts, and'} {links}"
+    return _Answer(NOT_NETWORK, summary, f"Look at its ranks: their GPUs, data loading and storage. {read_log}")
+
+
+def _suspects(case: _Case) -> list[Finding]:
+    job_id = case.run.job.job_id
+    return [found for found in case.report.suspected if job_id in found.impact.job_ids and harmful(found)]
+
+
+def _step(episode: Episode) -> str:
+    if episode.over:
+        return f"That ended at {timestamp(episode.end)}. If the job has not recovered, restart it."
+    # The finding's own list of nodes to exclude is given once, at the end.
+    return episode.finding.action.partition("; to restart one")[0].rstrip(".") + "."
+
+
+def _exclude(report: Report, causes: Sequence[Episode]) -> str:
+    """Of the faults that are still there: their nodes, or all the nodes under a lost leaf."""
+    fabric, nodes = report.snapshot.fabric, set[str]()
+    for found in (episode.finding for episode in causes if not episode.over):
+        leaf = fabric.switches.get(found.where.switch or "")
+        if found.kind in ("leaf_down", "leaf_isolated") and leaf:
+            nodes.update(report.snapshot.placement.impact(map(fabric.nic_of, leaf.downlinks)).nodes)
+        elif found.where.node and found.kind not in ("congestion", "qp_skew"):
+            nodes.add(found.where.node)
+        elif found.kind == "node_down" or (found.kind == "link_down" and found.severity is Severity.CRITICAL):
+            nodes.update(found.impact.nodes)
+    return compress(sorted(nodes, key=natural))
+
+
+def _chain(job_id: str, episode: Episode) -> Iterator[Document]:
+    """The job's ranks behind the fault's NIC links, or else the fault's links between switches."""
+    rows: list[tuple[Cable, int | None, int | None]] = [
+        (cable, rank, gpu) for cable in episode.cables for job, rank, gpu in cable.ranks if job == job_id
+    ]
+    for cable, rank, gpu in rows or [(c, None, None) for c in episode.cables if not c.ranks]:
+        lower, upper, at_nic = cable.lower, cable.upper, bool(cable.lower.nic_port)
+        near, far = (upper, None) if at_nic else (lower, upper)
+        yield {
+            "finding_id": episode.finding.id,
+            "rank": rank,
+            "node": lower.device if at_nic else None,
+            "gpu": gpu,
+            "hca": lower.port if at_nic else None,
+            "rail": cable.rail,
+            "unit": cable.unit,
+            "switch": near.device if near else None,
+            "port": near.port or None if near else None,
+            "far_switch": far.device if far else None,
+            "far_port": far.port if far else None,
+            "up": cable.up,
+        }
+
+
+def _timeline(case: _Case) -> Iterator[tuple[float, str]]:
+    run, lag = case.run, WINDOW_INTERVALS * case.report.snapshot.interval
+    yield (
+        min(run.job.started or run.start, run.start),
+        "the job starts" if run.job.started else "raild first sees the job",
+    )
+    for before, turn in zip((None, *run.turns), run.turns, strict=False):
+        time = (
+            max(turn.time - lag, before.time)
+            if before and before.doing is Doing.COMMUNICATING and turn.doing is not Doing.UNSEEN
+            else turn.time
+        )
+        if before or turn.doing is not Doing.UNSEEN or len(run.turns) == 1:
+            yield time, _TURNS[turn.doing] + ", ".join(turn.retrying[:4]) * (turn.doing is Doing.RETRYING)
+    for episode in case.own:
+        yield episode.start, f"{episode.finding.kind}: {episode.finding.summary}"
+        if episode.over:
+            yield episode.end, f"{episode.finding.kind} ends"
+    if run.over:
+        yield run.end, "the job is last seen running"
