@@ -27,6 +27,7 @@ ibsim ibsim-utils
 umad2sim/libumad2sim.so libumad2sim0
 opensm opensm
 ibnetdiscover infiniband-diags
+chromium chromium
 LIST
 [ -n "$missing" ] || exit 0
 

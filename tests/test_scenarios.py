@@ -6,6 +6,7 @@ import json
 import pytest
 
 from benchmarks import accuracy, trials
+from benchmarks.watcher import Watcher
 from raild.daemon.config import load
 from raild.daemon.daemon import Daemon
 from raild.daemon.state import StateFile
@@ -14,7 +15,7 @@ from raild.model.history import Doing
 from raild.sim.hardware import Shape
 from raild.sim.scenarios import SCENARIOS
 from raild.sim.servers import Servers
-from raild.sim.staging import Stage
+from raild.sim.staging import TOUR, Stage
 
 INTERVAL = 0.5
 # They spend most of their time waiting, so several run at once.
@@ -95,3 +96,13 @@ async def test_scenarios_over_the_real_protocols(tmp_path, names):
     async with asyncio.TaskGroup() as tasks:
         for name in names:
             tasks.create_task(play(tmp_path / name, name))
+
+
+def test_each_fault_of_the_demos_tour_is_found_and_ends_when_it_is_mended():
+    stage = Stage(TOUR[0], Shape(gpus=4), 10)
+    watcher = Watcher(stage.cluster, loss=0).run(4)
+    for name, following in zip(TOUR, TOUR[1:] + TOUR[:1], strict=True):
+        stage.strike()
+        assert [finding.kind for finding in watcher.run(14).report.findings] == [SCENARIOS[name].kind]
+        stage.mend(following)
+        assert watcher.run(14).report.findings == ()

@@ -2,12 +2,14 @@
 
 import asyncio
 import ipaddress
+import itertools
 import json
 import os
 import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from raild.cli import status, terminal
@@ -19,16 +21,20 @@ from raild.detect.job_stalled import TALKED
 from raild.formats import finding_document
 from raild.model.errors import FormatError, RaildError
 from raild.serve import documents
+from raild.serve.site import Site
 from raild.sim.hardware import Shape
+from raild.sim.scenarios import SCENARIOS
 from raild.sim.servers import Servers
-from raild.sim.staging import Stage
+from raild.sim.staging import TOUR, Stage
 from raild.sources.settings import split_address
 
 INTERVAL_SECONDS = 1
+# On a tour: for how long the first fault stays once it is found, for how long each other, and the calm between two.
+FIRST_SECONDS, LATER_SECONDS, CALM_SECONDS = 60, 30, 5
 
 
-async def play(name: str, layout: str, listen: str) -> None:
-    stage = Stage(name, Shape(layout), INTERVAL_SECONDS)
+async def play(name: str | None, layout: str, listen: str) -> None:
+    stage = Stage(name or TOUR[0], Shape(layout), INTERVAL_SECONDS)
     _require_loopback(listen)
     stop = stop_signal()
     with tempfile.TemporaryDirectory(prefix="raild-demo-") as folder:
@@ -46,7 +52,7 @@ async def play(name: str, layout: str, listen: str) -> None:
             with StateFile(config.state_dir) as state:
                 daemon = Daemon(config, state)
                 async with daemon.running(), asyncio.TaskGroup() as tasks:
-                    story = tasks.create_task(_narrate(daemon, servers, stage))
+                    story = tasks.create_task(_narrate(daemon, servers, stage, tour=name is None))
                     await stop.wait()
                     story.cancel()
 
@@ -61,35 +67,51 @@ def _require_loopback(listen: str) -> None:
     raise RaildError("the demo listens on loopback only; give --listen like 127.0.0.1:17245")
 
 
-async def _narrate(daemon: Daemon, servers: Servers, stage: Stage) -> None:
+async def _until(site: Site, condition: Callable[[], object]) -> None:
+    while not condition():
+        await site.changed.wait()
+
+
+async def _narrate(daemon: Daemon, servers: Servers, stage: Stage, *, tour: bool) -> None:
     site, cluster = daemon.site, stage.cluster
+    site.notice = "Demo: this fabric is simulated."
     terminal.say(f"raild is at {daemon.url}  (metrics: {daemon.url}/metrics)", "bold")
     terminal.say(f"Polling {len(cluster.switches)} simulated switches by SNMP and {len(cluster.nodes)} nodes by SSH...")
-    while not all(target.up for target in site.report.snapshot.targets.values()):
-        await site.changed.wait()
+    await _until(site, lambda: all(target.up for target in site.report.snapshot.targets.values()))
     # A rate needs a second poll of every target, and a job must be seen to work before it can be seen to stall.
-    second_round = site.report.snapshot.now + (TALKED + 3 if stage.scenario.needs_traffic else 2.2) * INTERVAL_SECONDS
-    while site.report.snapshot.now < second_round:
-        await site.changed.wait()
+    await asyncio.sleep((TALKED + 3 if stage.scenario.needs_traffic else 2.5) * INTERVAL_SECONDS)
     terminal.say()
     status.show(documents.status(site))
-    terminal.say()
-    servers.catch_up()
-    terminal.say(f">>> {stage.strike().story}", "bold")
-    injected = time.monotonic()
+    await _strike(site, servers, stage)
     url = "" if daemon.url == DEFAULT_URL else f" --url {daemon.url}"
-    shown: set[str] = set()
     raild = "raild" if shutil.which("raild") else os.path.relpath(Path(sys.executable).with_name("raild"))
-    hint = f"In another terminal, try `{raild} status{url}` and `{raild} why --job 4242{url}`."
-    hint += " Ctrl-C stops."
-    while True:
-        if hint and (shown or not stage.scenario.kind):
-            terminal.say()
-            terminal.say(hint)
-            hint = ""
-        await site.changed.wait()
-        for finding in (finding for finding in site.report.findings if finding.id not in shown):
-            shown.add(finding.id)
-            terminal.say()
-            terminal.say(f"Found after {time.monotonic() - injected:.1f} s:")
+    terminal.say()
+    terminal.say(f"Open {daemon.url}, or in another terminal try `{raild} why --job 4242{url}`. Ctrl-C stops.")
+    names = [name for name in TOUR if tour and cluster.shape.layout in SCENARIOS[name].layouts]
+    seconds = FIRST_SECONDS
+    for name in itertools.islice(itertools.cycle(names), 1, None):
+        await asyncio.sleep(seconds)
+        servers.catch_up()
+        stage.mend(name)
+        _announce(site, "Repairing it.")
+        await _until(site, lambda: not site.report.findings)
+        seconds = LATER_SECONDS
+        await asyncio.sleep(CALM_SECONDS)
+        await _strike(site, servers, stage)
+
+
+def _announce(site: Site, story: str) -> None:
+    site.notice = f"Demo, on a simulated fabric. {story}"
+    terminal.say()
+    terminal.say(f">>> {story}", "bold")
+
+
+async def _strike(site: Site, servers: Servers, stage: Stage) -> None:
+    servers.catch_up()
+    _announce(site, stage.strike().story)
+    struck, kind = time.monotonic(), stage.scenario.kind
+    if kind:
+        await _until(site, lambda: any(finding.kind == kind for finding in site.report.findings))
+        terminal.say(f"Found after {time.monotonic() - struck:.1f} s:")
+        for finding in site.report.findings:
             terminal.show_finding(finding_document.dump(finding))

@@ -12,7 +12,7 @@ from raild.model.errors import FormatError
 DEFAULT_URL = "http://127.0.0.1:17245"
 
 
-def _list_scenarios(name: str) -> str:
+def _list_scenarios(name: str | None) -> str | None:
     if name == "list":
         from raild.sim.scenarios import SCENARIOS
 
@@ -25,7 +25,7 @@ ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help
 Url = Annotated[str, typer.Option("--url", envvar="RAILD_URL", metavar="URL", help="Where the daemon listens.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Scenario = Annotated[
-    str, typer.Option(metavar="NAME", callback=_list_scenarios, help="Such as leaf-down; `list` names them all.")
+    str | None, typer.Option(metavar="NAME", callback=_list_scenarios, help="Such as leaf-down; `list` names them all.")
 ]
 Layout = Annotated[str, typer.Option(metavar="NAME", help="rail, rail_only, top_of_rack or dual_leaf.")]
 DaemonConfig = Annotated[

@@ -38,7 +38,7 @@ def sim(
     seconds, delay, path = when.seconds(interval) or 0, when.seconds(after), folder / "raild.yml"
     if seconds < MIN_INTERVAL or delay is None:
         raise RaildError(f"--interval and --after take durations such as 2s; the least interval is {MIN_INTERVAL}s")
-    stage = Stage(scenario, Shape(layout, units, nodes_per_unit, gpus), seconds, seed)
+    stage = Stage(scenario or "healthy", Shape(layout, units, nodes_per_unit, gpus), seconds, seed)
 
     async def serve() -> None:
         stop, servers = stop_signal(), Servers(stage.cluster, folder)

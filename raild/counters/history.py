@@ -52,7 +52,7 @@ class Reading:
     rates: NDArray[np.float64]
     # The same since the observation before alone: quicker, but an agent's cache can halve or double them.
     last_rates: NDArray[np.float64]
-    # Whether a link went down, or came up, since the observation before.
+    # Whether a link went down since the observation before, and whether one came up or may have.
     link_fell: bool
     link_rose: bool
     speed_changed: bool
@@ -166,7 +166,7 @@ class History:
             rates,
             self._mean(self._steps[-1:]),
             bool((changed & fell).any()),
-            bool((changed & ~fell).any()),
+            bool((changed & ~fell).any()) or any(times[-1] == now for times in self._falls.values()),
             speed_changed,
             self._last_up,
             self._last_down,

@@ -5,7 +5,7 @@ one pair of leaves. Comparing all of a spine's ports would flag every fabric tha
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from raild.counters.readings import Meter
@@ -38,9 +38,9 @@ class Group(NamedTuple):
     balance: Balance
 
 
-def groups(snapshot: Snapshot) -> Iterator[Group]:
+def groups(snapshot: Snapshot, only: Container[str] | None = None) -> Iterator[Group]:
     switches = snapshot.fabric.switches
-    for switch in switches.values():
+    for switch in (switch for switch in switches.values() if only is None or switch.name in only):
         if switch.tier is Tier.LEAF and len(switch.uplinks) > 1:
             yield Group(switch, "spines", (switch,), _measure(snapshot, switch, list(switch.uplinks)))
         elif switch.tier is Tier.SPINE:

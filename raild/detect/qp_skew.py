@@ -5,7 +5,7 @@ apart. Bytes on the wires are the measure: a bond reports one member's rate, and
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from raild.counters.readings import Meter, Readings
@@ -52,9 +52,9 @@ class Split(NamedTuple):
     balance: Balance
 
 
-def splits(snapshot: Snapshot) -> Iterator[Split]:
+def splits(snapshot: Snapshot, only: Container[str] | None = None) -> Iterator[Split]:
     cards: defaultdict[tuple[str, str, int | None], list[Nic]] = defaultdict(list)
-    for nic in snapshot.fabric.compute_nics:
+    for nic in (nic for nic in snapshot.fabric.compute_nics if only is None or nic.node in only):
         cards[nic.node, nic.card, nic.rail].append(nic)
     for nics in cards.values():
         if sum(len(nic.links) for nic in nics) > 1:

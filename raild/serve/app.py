@@ -12,11 +12,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from raild.engine.report import Report
 from raild.formats.fabric_document import Document
 from raild.model.errors import FormatError, NotFound, RaildError
-from raild.serve import documents, exposition, locate, metrics, page, past
+from raild.serve import documents, exposition, locate, metrics, past
+from raild.serve.page import routes as page
 from raild.serve.site import Site
 
 _KEEP_ALIVE_SECONDS = 15
-_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
 
 class _Routes:
@@ -53,10 +53,6 @@ class _Routes:
         if self._site.report.ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not every target has been tried yet\n")
-
-    async def page(self, request: web.Request) -> web.Response:
-        text = page.render(self._site, request.query.get("finding", ""))
-        return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
 
     def document(self, make: Callable[[Site], Document]) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(_: web.Request) -> web.Response:
@@ -106,7 +102,7 @@ def application(site: Site) -> web.Application:
     app.on_shutdown.append(end_streams)
     app.add_routes(
         [
-            web.get("/", routes.page),
+            *page.routes(site),
             web.get("/metrics", routes.metrics),
             web.get("/-/healthy", routes.healthy),
             web.get("/-/ready", routes.ready),

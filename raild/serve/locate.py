@@ -72,12 +72,20 @@ def by_name(report: Report, name: str) -> list[Document]:
 def _trunks(report: Report, name: str) -> Iterator[Document]:
     """The links between switches at a switch or one of its ports, from the lower switch's side."""
     fabric = report.snapshot.fabric
-    device, part = _device(fabric, name), _part(name)
+    device, part = find_device(fabric, name), _part(name)
     for link in fabric.links_of(device or ""):
         if link.is_uplink and any(end.device == device and _is_port(part, end.name) for end in link.ends):
-            lower = fabric.switches[link.lower.device]
-            near = {"rail": lower.rail, "unit": lower.unit, "switch": lower.name, "port": link.lower.name}
-            yield _row(report, None, None, link) | near | {"far_switch": link.switch, "far_port": link.port}
+            yield from by_link(report, link)
+
+
+def by_link(report: Report, link: Link) -> list[Document]:
+    fabric = report.snapshot.fabric
+    if not link.is_uplink:
+        nic = fabric.nic_of(link)
+        return [_row(report, rank, nic, link) for rank in _or_none(report.snapshot.placement.ranks_on(nic))]
+    lower = fabric.switches[link.lower.device]
+    near = {"rail": lower.rail, "unit": lower.unit, "switch": lower.name, "port": link.lower.name}
+    return [_row(report, None, None, link) | near | {"far_switch": link.switch, "far_port": link.port}]
 
 
 def _part(name: str) -> str:
@@ -89,7 +97,7 @@ def _is_port(spelling: str, port: str) -> bool:
     return not spelling or port_key(port) in (port_key(spelling), port_number(spelling))
 
 
-def _device(fabric: Fabric, name: str) -> str | None:
+def find_device(fabric: Fabric, name: str) -> str | None:
     """By its name, a switch's GUID, or an address of a node that is not an hca's."""
     head, address = name.partition(":")[0], _address(name)
     owners = [
@@ -107,7 +115,7 @@ def _device(fabric: Fabric, name: str) -> str | None:
 
 
 def _why_not(fabric: Fabric, name: str) -> str:
-    device = _device(fabric, name)
+    device = find_device(fabric, name)
     if device and device in fabric.nodes:
         return f"{device} has {', '.join(nic.hca for nic in fabric.nodes[device].nics) or 'no known hca'}"
     if device:
@@ -130,7 +138,7 @@ def _address(text: str) -> object:
 
 def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
     fabric = report.snapshot.fabric
-    device, part = _device(fabric, name), _part(name)
+    device, part = find_device(fabric, name), _part(name)
     address = _address(name)
     for nic in fabric.nics.values():
         has_address = address in map(_address, filter(None, (nic.guid, *nic.addresses, *nic.gids))) and (

@@ -18,6 +18,8 @@ class Site:
     cluster: str = ""
     # The base of links in pages.
     url: str = ""
+    # A line for the top of the page.
+    notice: str = ""
     reload_ok: bool = True
     state_ok: bool = True
     archive: Archive | None = None

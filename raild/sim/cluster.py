@@ -63,6 +63,9 @@ class Cluster:
     def later(self, seconds: float, event: Callable[[], None]) -> None:
         heapq.heappush(self._events, (self.now + seconds, next(self._order), event))
 
+    def cancel_events(self) -> None:
+        self._events.clear()
+
     def changed(self) -> None:
         """To be called after anything about the hardware or a job has been changed."""
         for port, was_up in zip(self.hardware.ports, self._was_up, strict=True):

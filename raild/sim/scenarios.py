@@ -189,15 +189,19 @@ def _hang(spot: Spot) -> Fault:
     return Fault(f"Making one rank of job {spot.job.job_id} hang.", ({"job_id": spot.job.job_id},))
 
 
-def _replug(spot: Spot, moves: list[tuple[Port, Port]]) -> None:
-    def set_light(dark: bool) -> None:
-        for wire, _ in moves:
-            wire.dark = dark
+def unplug_for_a_moment(cluster: Cluster, ports: list[Port]) -> None:
+    def set_dark(dark: bool) -> None:
+        for port in ports:
+            port.dark = dark
 
+    set_dark(True)
+    cluster.later(8, partial(set_dark, False))
+
+
+def _replug(spot: Spot, moves: list[tuple[Port, Port]]) -> None:
     for wire, port in moves:
         connect(wire, port)
-    set_light(dark=True)
-    spot.cluster.later(8, partial(set_light, dark=False))
+    unplug_for_a_moment(spot.cluster, [wire for wire, _ in moves])
 
 
 def _swap(spot: Spot) -> Fault:

@@ -5,11 +5,22 @@ from dataclasses import replace
 from raild.model.errors import RaildError
 from raild.sim.cluster import Cluster
 from raild.sim.hardware import LAYOUTS, Shape
-from raild.sim.scenarios import SCENARIOS, Fault, inject, start_jobs
+from raild.sim.scenarios import SCENARIOS, Fault, inject, start_jobs, unplug_for_a_moment
 
 # The simulated cluster's times suit this interval, and shrink with a shorter one.
 USUAL_INTERVAL = 10.0
 RAIL = 3
+# What the demo goes through, as far as its layout has them.
+TOUR = (
+    "leaf-down",
+    "ecmp-imbalance",
+    "pause-storm",
+    "cable-swap",
+    "link-errors",
+    "spine-down",
+    "congestion",
+    "node-down",
+)
 
 
 class Stage:
@@ -22,15 +33,31 @@ class Stage:
         if shape.layout not in scenario.layouts:
             reason = f"{name} needs" if shape.layout in LAYOUTS else "choose"
             raise RaildError(f"{reason} one of the layouts {', '.join(scenario.layouts)}")
-        self.scenario = scenario
         self.cluster = Cluster(replace(shape, bonded=shape.bonded or scenario.bonded), seed, interval / USUAL_INTERVAL)
-        job = start_jobs(self.cluster, self.cluster.start_job)[scenario.job or "wide"]
+        self._jobs = start_jobs(self.cluster, self.cluster.start_job)
         self.cluster.spread_evenly()
-        self._hca = job.nodes[1].hcas[min(RAIL, shape.gpus - 1)]
+        hardware = self.cluster.hardware
+        parts = [*hardware.ports, *hardware.leaves, *hardware.spines, *(hca for n in hardware.nodes for hca in n.hcas)]
+        self._sound = [(part, dict(vars(part))) for part in (*parts, *hardware.nodes, *self._jobs.values())]
+        self.scenario = scenario
         self.fault: Fault | None = None
         if scenario.from_the_start:
             self.strike()
 
+    def mend(self, following: str) -> None:
+        """Put everything back as it was, ready for another scenario."""
+        cluster = self.cluster
+        cluster.cancel_events()
+        for device in (cluster.switches | cluster.nodes).values():
+            cluster.power(device, True)
+        plugged = {port: port.peer for port in cluster.hardware.ports}
+        for part, values in self._sound:
+            vars(part).update({key: value for key, value in values.items() if key not in ("boots", "booted_at")})
+        unplug_for_a_moment(cluster, [port for port, peer in plugged.items() if port.peer is not peer])
+        cluster.changed()
+        self.scenario, self.fault = SCENARIOS[following], None
+
     def strike(self) -> Fault:
-        self.fault = self.fault or inject(self.cluster, self.scenario, self._hca)
+        hca = self._jobs[self.scenario.job or "wide"].nodes[1].hcas[min(RAIL, self.cluster.shape.gpus - 1)]
+        self.fault = self.fault or inject(self.cluster, self.scenario, hca)
         return self.fault

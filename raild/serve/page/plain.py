@@ -1,4 +1,4 @@
-"""The page at /, where the link in a page leads: the open findings, as plain HTML."""
+"""The open findings as plain HTML, for a browser that runs no scripts."""
 
 from html import escape
 
@@ -6,14 +6,6 @@ from raild.formats.wording import count, hosts, ranks_phrase, timestamp
 from raild.model.finding import Finding
 from raild.serve.documents import blind_spots, troubles
 from raild.serve.site import Site
-
-_STYLE = """
-:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
-body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-article { border-left: .4rem solid gray; padding: .1rem 1rem; margin: 1.5rem 0; background: #8881 }
-.critical { border-color: #d22 } .warning { border-color: #d90 }
-h2 { font-size: 1.15rem } dt { font-weight: bold } dd { margin-left: 1rem }
-"""
 
 
 def render(site: Site, wanted: str) -> str:
@@ -31,12 +23,8 @@ def render(site: Site, wanted: str) -> str:
     statuses = report.snapshot.targets.values()
     answering = f"{sum(status.up for status in statuses)} of {count(len(statuses), 'target')} answering"
     findings = sorted(report.findings, key=lambda finding: finding.id != wanted)
-    title = escape(f"raild: {site.cluster}" if site.cluster else "raild")
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
-        '<meta name="viewport" content="width=device-width"><meta http-equiv="refresh" content="10">'
-        f"<style>{_STYLE}</style><h1>{title}</h1><p>{answering} at {timestamp(report.unix_time)}. "
-        '<a href="metrics">Metrics</a> &middot; <a href="api/v1/status">Status as JSON</a></p>'
+        f"<p>{answering} at {timestamp(report.unix_time)}. The live map needs JavaScript.</p>"
         + "".join(f"<p><strong>{escape(note)}</strong></p>" for note in notes)
         + "".join(map(_article, findings))
     )

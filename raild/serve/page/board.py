@@ -1,0 +1,140 @@
+"""The map as the page draws it: its shape, which seldom changes, and a tile's state for each place in that shape."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from raild.detect import scope
+from raild.detect.backpressure import Hop, measure
+from raild.engine.report import Report
+from raild.formats import finding_document
+from raild.formats.fabric_document import Document, outline
+from raild.formats.wording import hosts
+from raild.model.fabric import Link, Nic, Node, Switch, Tier
+from raild.model.finding import Finding, Severity
+from raild.model.names import natural
+from raild.serve import documents
+from raild.serve.site import Site
+from raild.triage.job import harmful
+
+# These are about a device, and say nothing of any one of its links.
+_OF_DEVICES = ("target_unreachable", "leaf_down", "spine_down", "node_down", "nic_missing", "uplink_missing")
+# Worst first.
+_MARKS = ("critical", "warning", "muted")
+_DEAD = ("leaf_down", "spine_down", "node_down")
+
+
+class _Tile(NamedTuple):
+    # ok, down, partial, unknown, absent, or one of the marks.
+    health: str
+    # In percent, of its busiest link; None where that cannot be read.
+    traffic: int | None = None
+    congestion: int | None = None
+    up: int = 0
+    of: int = 0
+
+
+def status(site: Site) -> Document:
+    report = site.report
+    statuses = report.snapshot.targets
+    return {
+        "cluster": site.cluster,
+        "notice": site.notice,
+        "fabric": outline(report.snapshot.fabric),
+        "targets": {"up": sum(status.up for status in statuses.values()), "of": len(statuses)},
+        "watching": any(status.up and target.kind != "jobs" for target, status in statuses.items()),
+        "notes": documents.blind_spots(report) * report.ready + documents.troubles(site),
+        "suspected": [found.summary for found in report.suspected if harmful(found)][:5],
+        "maintenance": [{"target": w.target, "reason": w.reason, "until": w.end} for w in report.windows],
+        "findings": [finding_document.dump(found) | {"hosts": hosts(found.impact.nodes)} for found in report.findings],
+        **documents.freshness(site),
+    }
+
+
+def draw(report: Report) -> tuple[Document, list[_Tile]]:
+    """The tiles are in the order in which the page lays out the shape."""
+    fabric, painter = report.snapshot.fabric, _Painter(report)
+    nodes: defaultdict[str | None, list[Node]] = defaultdict(list)
+    leaves: defaultdict[str | None, list[Switch]] = defaultdict(list)
+    for node in fabric.gpu_nodes:
+        nodes[node.unit].append(node)
+    for leaf in sorted(fabric.leaves, key=lambda leaf: natural(leaf.name)):
+        leaves[leaf.unit].append(leaf)
+    upper = sorted(
+        (s for s in fabric.switches.values() if s.tier in (Tier.SPINE, Tier.CORE)),
+        key=lambda s: (s.tier, natural(s.name)),
+    )
+    tiles, units = [painter.device(switch.name) for switch in upper], []
+    for unit in sorted(nodes.keys() | leaves.keys(), key=lambda name: (name is None, natural(name or ""))):
+        rails = sorted({nic.rail for node in nodes[unit] for nic in node.nics if nic.rail is not None})
+        grid = [[[nic for nic in node.nics if nic.rail == rail] for node in nodes[unit]] for rail in rails]
+        tiles += [painter.device(node.name) for node in nodes[unit]]
+        tiles += [painter.nics(nics) for row in grid for nics in row]
+        tiles += [tile for leaf in leaves[unit] for tile in (painter.device(leaf.name), painter.links(leaf.uplinks))]
+        units.append(
+            {
+                "name": unit,
+                "nodes": [node.name for node in nodes[unit]],
+                "rails": rails,
+                "hcas": [[nics[0].hca if nics else None for nics in row] for row in grid],
+                "leaves": [{"name": leaf.name, "rail": leaf.rail} for leaf in leaves[unit]],
+            }
+        )
+    return {"upper": [{"name": switch.name, "tier": switch.tier} for switch in upper], "units": units}, tiles
+
+
+def _mark(finding: Finding) -> str | None:
+    return "muted" if finding.muted else None if finding.severity is Severity.INFO else finding.severity.value
+
+
+def _most(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+class _Painter:
+    def __init__(self, report: Report) -> None:
+        self._snapshot = snapshot = report.snapshot
+        self._marks: defaultdict[Link | str, set[str]] = defaultdict(set)
+        self._dead: set[str] = set()
+        self._measured: dict[Link, tuple[bool | None, float | None, float | None]] = {}
+        for finding in report.findings:
+            where, mark = finding.where, _mark(finding)
+            named = where.node or (None if where.port else where.switch)
+            devices = [named] if named else list(finding.impact.nodes) if finding.kind == "node_down" else []
+            self._dead.update(devices if finding.kind in _DEAD else ())
+            links = () if finding.kind in _OF_DEVICES else scope.links_of(snapshot.fabric, finding)
+            for subject in (*links, *(() if where.hca else devices)):
+                self._marks[subject].update(filter(None, [mark]))
+
+    def nics(self, nics: Sequence[Nic]) -> _Tile:
+        return self.links([link for nic in nics for link in nic.links])
+
+    def links(self, links: Sequence[Link]) -> _Tile:
+        measured = list(map(self._measure, links))
+        states = [state for state, _, _ in measured]
+        up, marks = states.count(True), {mark for link in links for mark in self._marks.get(link, ())}
+        health = (
+            "absent"
+            if not links
+            else ("partial" if up else "down")
+            if False in states
+            else next((mark for mark in _MARKS if mark in marks), "unknown" if None in states else "ok")
+        )
+        shares = (_most(row[column] for row in measured if row[0]) for column in (1, 2))
+        traffic, congestion = (None if share is None else round(100 * min(share, 1)) for share in shares)
+        return _Tile(health, traffic, congestion, up, len(links))
+
+    def device(self, name: str) -> _Tile:
+        tile = self.links(self._snapshot.fabric.links_of(name))
+        if name in self._dead:
+            return tile._replace(health="down")
+        marks = self._marks.get(name, ())
+        return tile._replace(health=next((mark for mark in _MARKS if mark in marks), "ok" if tile.up else "unknown"))
+
+    def _measure(self, link: Link) -> tuple[bool | None, float | None, float | None]:
+        if link not in self._measured:
+            up = self._snapshot.readings.link_up(link)
+            both = [measure(self._snapshot, Hop(link, upward)) for upward in (True, False)] if up else []
+            signs = (share for pressure in both for share in (pressure.paused, pressure.waiting, pressure.marked))
+            self._measured[link] = up, _most(pressure.utilisation for pressure in both), _most(signs)
+        return self._measured[link]

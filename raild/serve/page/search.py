@@ -1,0 +1,122 @@
+"""What the page's search box names: the places to light up, the chains through them, and how their links share load."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from raild.detect import ecmp, qp_skew, scope
+from raild.detect.balance import Balance
+from raild.engine.report import Report
+from raild.formats.fabric_document import Document
+from raild.formats.wording import gigabits
+from raild.model.errors import NotFound
+from raild.model.fabric import Tier
+from raild.serve import locate, past
+from raild.serve.site import Site
+
+MAX_ROWS, MAX_GROUPS = 32, 8
+_RANK = re.compile(r"(?:(?:job\s+)?(\S+?)[\s,]*(?:[:/]|\srank)|rank)\s*(\d{1,9})", re.IGNORECASE)
+_RAIL = re.compile(r"rail[\s-]*(\d{1,4})", re.IGNORECASE)
+
+
+class _Found(NamedTuple):
+    title: str
+    rows: Sequence[Document]
+    # The switch, or the job, that was asked for.
+    switch: str | None = None
+    job_id: str | None = None
+
+
+async def find(site: Site, text: str) -> Document:
+    text = text.strip()
+    try:
+        found, why = _look(site.report, text), None
+    except NotFound as error:
+        # It may be a job that has ended.
+        found = _Found(f"Job {text.removeprefix('job ')}", (), job_id=text.removeprefix("job "))
+        try:
+            why = await past.why(site, {"job_id": found.job_id or "-"})
+        except NotFound:
+            raise error from None
+    if found.job_id and why is None:
+        why = await past.why(site, {"job_id": found.job_id})
+    rows = sorted(found.rows, key=lambda row: row["up"] is not False)
+    switches = dict.fromkeys(
+        filter(None, (found.switch, *(row[key] for row in rows for key in ("switch", "far_switch"))))
+    )
+    return {
+        "title": found.title,
+        "why": why and {key: why[key] for key in ("verdict", "summary", "next_step", "lacking")},
+        "chains": rows[:MAX_ROWS],
+        "more": max(len(rows) - MAX_ROWS, 0),
+        "cells": list({(row["node"], row["rail"]) for row in rows if row["node"]}),
+        "switches": list(switches),
+        "groups": list(_groups(site.report, found, list(switches)))[:MAX_GROUPS],
+    }
+
+
+def _look(report: Report, text: str) -> _Found:
+    fabric, placement = report.snapshot.fabric, report.snapshot.placement
+    jobs = {name: job.job_id for job in placement.jobs.values() for name in (job.alias, job.job_id) if name}
+    if finding := next((found for found in report.findings if found.id == text), None):
+        if finding.where.job_id:
+            return _look(report, f"job {finding.where.job_id}")._replace(title="Where it is")
+        rows = [row for link in scope.links_of(fabric, finding) for row in locate.by_link(report, link)]
+        return _Found("Where it is", rows, None if finding.where.node else finding.where.switch)
+    if job_id := jobs.get(text) or jobs.get(re.sub(r"(?i)^job\s+", "", text)):
+        return _Found(f"Job {job_id}", locate.by_rank(report, job_id, None), job_id=job_id)
+    if (match := _RANK.fullmatch(text)) and match[1] in jobs:
+        return _Found(
+            f"Job {match[1]}, rank {match[2]}", locate.by_rank(report, match[1], int(match[2])), job_id=jobs[match[1]]
+        )
+    if match and not match[1]:
+        having = [job_id for job_id, ranks in placement.ranks.items() if any(r.rank == int(match[2]) for r in ranks)]
+        if not having:
+            raise NotFound(f"no running job is known to have a rank {match[2]}")
+        return _Found(
+            f"Rank {match[2]} of each job", [r for j in having for r in locate.by_rank(report, j, int(match[2]))]
+        )
+    if match := _RAIL.fullmatch(text):
+        links = [link for nic in fabric.compute_nics if nic.rail == int(match[1]) for link in nic.links]
+        if not links:
+            raise NotFound(f"there is no rail {match[1]}")
+        return _Found(f"Rail {match[1]}", [row for link in links for row in locate.by_link(report, link)])
+    device = locate.find_device(fabric, text)
+    return _Found(text, locate.by_name(report, text), device if device in fabric.switches else None)
+
+
+def _groups(report: Report, found: _Found, switches: list[str]) -> Iterator[Document]:
+    """Of the switch that was named; or else of the NICs and leaves that were found, if those are few."""
+    snapshot = report.snapshot
+    hcas = {(row["node"], row["hca"]) for row in found.rows}
+    if not found.switch and len({node for node, _ in hcas}) == 1:
+        for split in qp_skew.splits(snapshot, {node for node, _ in hcas}):
+            if any((nic.node, nic.hca) in hcas for nic in split.nics):
+                name = "+".join(nic.hca for nic in split.nics)
+                yield _bars(f"{split.nics[0].node} {name}: {split.direction.name}, by port", split.balance)
+    names = [found.switch] if found.switch else switches if len(switches) <= 2 else []
+    groups = list(ecmp.groups(snapshot, names))
+    for group in sorted(groups, key=lambda group: -(group.balance.ratio or 0) * (len(groups) > MAX_GROUPS)):
+        toward = "uplinks" if group.switch.tier is Tier.LEAF else f"links toward {group.name}"
+        yield _bars(f"{group.switch.name}: {toward}", group.balance)
+
+
+def _bars(title: str, balance: Balance) -> Document:
+    total = sum(load.rate for load in balance.loads)
+    # Shares of the chatter on idle links mean nothing.
+    idle = total < 1e6
+    bars = [
+        {
+            "name": load.member.name,
+            "share": 0 if idle else load.rate / total,
+            "rate": gigabits(load.rate),
+            "full": (load.utilisation or 0) >= 0.9,
+        }
+        for load in balance.loads
+    ]
+    return {
+        "title": title,
+        "ratio": None if idle else balance.ratio,
+        "bars": bars,
+        "down": [m.name for m in balance.down],
+    }

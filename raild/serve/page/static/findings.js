@@ -1,0 +1,81 @@
+// The open findings, raild's own notes, and recent history.
+
+import { byId, clock, count, el, fill, link, sentence, some, span } from "./dom.js";
+
+const MAX_SHOWN = 50;
+const MAX_EXPANDED = 3;
+const GLYPHS = { critical: "‼", warning: "!", info: "i" };
+
+const badge = (finding) => el("span", { class: `badge ${finding.severity}` }, `${GLYPHS[finding.severity]} ${finding.muted ? "muted" : finding.severity}`);
+
+function jobs(finding) {
+  const ranks = (job) => (job.ranks.length ? `rank${job.ranks.length > 1 ? "s" : ""} ${some(job.ranks, 12)}` : "rank order unknown");
+  const listed = finding.impact.jobs.slice(0, 8);
+  const more = finding.impact.jobs.length - listed.length;
+  return [listed.map((job) => el("dd", null, link({ q: job.job_id }, job.job_id), ` ${ranks(job)}`)), more > 0 && el("dd", null, `and ${more} more`)];
+}
+
+function card(finding, now, { open, chosen }) {
+  const age = span((Date.parse(finding.ended ?? now) - Date.parse(finding.since)) / 1000);
+  const entry = (title, ...lines) => [el("dt", null, title), lines];
+  return el(
+    "details",
+    { class: `card finding ${finding.ended ? "ended" : finding.severity}`, open, "data-key": `${finding.id} ${finding.since} ${chosen} ${open}` },
+    el(
+      "summary",
+      null,
+      el("span", { class: "meta" }, badge(finding), el("code", null, finding.kind), el("span", null, clock(finding.since), finding.ended ? `, lasted ${age}` : `, for ${age}`)),
+      el("strong", null, finding.summary),
+    ),
+    finding.held && !finding.ended && el("p", { class: "aside" }, "Held open: raild cannot see this at present."),
+    finding.muted && el("p", { class: "aside" }, `Not paged: ${sentence(finding.muted)}`),
+    el(
+      "dl",
+      null,
+      entry("Action", el("dd", { class: "action" }, finding.action)),
+      finding.impact.jobs.length > 0 && entry("Jobs", jobs(finding)),
+      finding.impact.nodes.length > 0 && entry("Nodes", el("dd", null, finding.hosts ?? some(finding.impact.nodes, 6))),
+      entry("Evidence", finding.evidence.map((line) => el("dd", null, line))),
+    ),
+    !chosen && !finding.ended && el("p", null, link({ finding: finding.id }, "Show on the map")),
+  );
+}
+
+const rest = (number, command) => number > MAX_SHOWN && el("p", { class: "empty" }, `And ${number - MAX_SHOWN} more: run ${command}.`);
+
+export function showFindings(status, wanted, history, trusted) {
+  const findings = [...status.findings].sort((one, other) => (other.id === wanted) - (one.id === wanted));
+  const gone = wanted && findings[0]?.id !== wanted;
+  const past = gone && history?.findings?.findLast((finding) => finding.id === wanted && finding.ended);
+  const cards = findings.slice(0, MAX_SHOWN).map((finding, position) => {
+    const chosen = finding.id === wanted;
+    return card(finding, status.updated, { chosen, open: chosen || (!wanted && position < MAX_EXPANDED && finding.severity !== "info") });
+  });
+  fill(
+    byId("findings"),
+    gone && el("p", { class: "aside", "data-key": "gone" }, past ? "The finding of this link has ended." : `The finding ${wanted} is not open now.`),
+    past && card(past, status.updated, { chosen: true, open: true }),
+    cards,
+    rest(findings.length, "raild status"),
+    findings.length === 0 && el("p", { class: "empty" }, trusted ? "No open findings." : "None is known, but that is no all-clear."),
+  );
+  fill(byId("findings-title"), findings.length ? count(findings.length, "finding") : "Findings");
+  fill(
+    byId("notes"),
+    status.suspected.map((summary) => el("li", null, `Suspected, not yet confirmed: ${sentence(summary)}`)),
+    status.maintenance.map((window) => el("li", null, `Maintenance on ${window.target} until `, clock(window.until * 1000), `: ${window.reason}`)),
+    status.notes.map((note) => el("li", null, `Note: ${sentence(note)}`)),
+  );
+}
+
+export function showHistory(history) {
+  if (history.error) return fill(byId("history"), el("p", { class: "empty" }, sentence(history.error)));
+  const ended = history.findings.filter((finding) => finding.ended).sort((one, other) => other.ended.localeCompare(one.ended));
+  const gap = history.unwatched.at(-1);
+  fill(
+    byId("history"),
+    ended.slice(0, MAX_SHOWN).map((finding) => card(finding, null, {})),
+    rest(ended.length, "raild history"),
+    (gap || ended.length === 0) && el("p", { class: "empty" }, ended.length === 0 && "Nothing. ", gap && ["raild has no record from ", clock(gap.since), " to ", clock(gap.until), "."]),
+  );
+}

@@ -1,0 +1,181 @@
+"""The page, in real Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from raild.model import signals
+from raild.model.job import Allocation, Job
+from tests.lab.browser import Server, chromium
+from tests.rig import Rig
+
+pytestmark = pytest.mark.xdist_group("page")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """No page may raise an error, break its own policy, or ask another host for anything."""
+    contexts, problems = [], []
+
+    def open_page(server, query="", **options):
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", problems.append)
+        page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
+        page.on("request", lambda request: request.url.startswith(server.url) or problems.append(request.url))
+        page.goto(server.url + query)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []
+
+
+def labels(page, selector):
+    return sorted(tile.get_attribute("aria-label").split(":")[0] for tile in page.locator(f"#units {selector}").all())
+
+
+def search(page, text, title):
+    page.keyboard.press("/")
+    page.keyboard.type(text)
+    page.keyboard.press("Enter")
+    expect(page.locator("#selection h2")).to_contain_text(title)
+    page.get_by_role("searchbox").blur()
+
+
+def test_fault_arrives_is_shared_by_link_and_ends(visit):
+    rig = Rig(units=2).run(3)
+    with Server(rig) as server:
+        page = visit(server)
+        expect(page.get_by_role("status")).to_have_text("✓ No faults")
+        rig.off.add("leaf4")
+        id = rig.run(3).finding.id
+        server.publish()
+        expect(page.get_by_role("status")).to_have_text("‼ 1 critical")
+        down = [*(f"gpu{n} mlx5_6, rail 3" for n in range(1, 5)), "leaf4", "uplinks of leaf4"]
+        assert labels(page, '[data-look="down"]') == down
+        assert set(page.locator('#units .cell[data-look="down"]').all_inner_texts()) == {"✕"}
+
+        page.get_by_role("link", name="Show on the map").click()
+        assert page.url == f"{server.url}?finding={id}"
+        shared = visit(server, f"?finding={id}")
+        expect(shared.locator(".chains li").first).to_have_text("42 rank 3gpu1 GPU 3mlx5_6leaf4:swp1✕ down")
+        expect(shared.locator("#findings")).to_contain_text("Check the power and console of leaf4")
+        assert labels(shared, ".cell.lit") == down[:4]
+        assert "leaf4 (rail 3) is down" in visit(server, java_script_enabled=False).content()
+
+        rig.off.clear()
+        rig.run(3)
+        server.publish()
+        expect(shared.locator("#findings")).to_contain_text("The finding of this link has ended.")
+        expect(shared.locator("#history")).to_contain_text("leaf4 (rail 3) is down")
+
+
+def test_search_lights_the_chain_and_shows_the_shares(visit):
+    rig = Rig(dual="bond")
+    for port, load in zip(rig.toward("leaf4", "spine"), (40, 200, 0, 160), strict=True):
+        rig.send(port, load)
+    rig.send(rig.wire("gpu2", 3, 0), 30)
+    rig.send(rig.wire("gpu2", 3, 1), 90)
+    rig.rates[rig.wire("gpu2", 3, 1), signals.RECEIVE_PAUSE_TIME] = 1e5
+    with Server(rig.run(4)) as server:
+        page = visit(server)
+        search(page, "42 rank 7", "Job 42, rank 7")
+        assert labels(page, ".lit") == ["gpu2", "gpu2 mlx5_bond_3, rail 3", "leaf4", "uplinks of leaf4"]
+        shares = page.locator(".bars td:nth-of-type(2)").all_inner_texts()
+        assert shares == ["25%", "75%", "0%", "0%", "10%", "50%", "0%", "40%"]
+        for text, title, lit in (
+            ("42", "Job 42", 16),
+            ("rail 3", "Rail 3", 4),
+            ("leaf2:swp1", "leaf2:swp1", 1),
+            ("GPU3", "GPU3", 4),
+            ("laef4", "Not found", 0),
+        ):
+            search(page, text, title)
+            assert len(labels(page, ".cell.lit")) == lit
+        expect(page.locator("#selection")).to_contain_text("did you mean leaf4?")
+        page.go_back()
+        expect(page.get_by_role("searchbox")).to_have_value("GPU3")
+
+        cell = page.get_by_role("gridcell", name="gpu2 mlx5_bond_3")
+        for view, level in (("Traffic", "traffic level2"), ("Congestion", "congestion level2")):
+            page.get_by_text(view, exact=True).click()
+            expect(cell).to_have_attribute("data-look", level)
+        # A counter that is not read is not a calm link.
+        expect(
+            visit(server, page.url.removeprefix(server.url)).get_by_role("gridcell", name="gpu1 mlx5_bond_3")
+        ).to_have_text("?")
+
+
+def test_keyboard_alone_and_an_update_keeps_the_focus(visit):
+    rig = Rig().run(3)
+    with Server(rig) as server:
+        page = visit(server)
+        page.get_by_role("gridcell", name="spine1").focus()
+        for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
+            page.keyboard.press(key)
+        expect(page.locator("#selection h2")).to_contain_text("gpu2:mlx5_8")
+        page.locator(".chains a").last.focus()
+        rig.cut.add(rig.wire("gpu2", 1))
+        rig.run(4)
+        server.publish()
+        expect(page.locator(".chains b")).to_have_text("✕ down")
+        expect(page.locator(".chains a").last).to_be_focused()
+        page.keyboard.press("Escape")
+        expect(page.locator("#selection")).to_be_hidden()
+
+
+def test_it_says_when_it_is_out_of_date(visit):
+    rig = Rig().run(3)
+    with Server(rig) as server:
+        page = visit(server)
+        expect(page.get_by_role("status")).to_have_text("✓ No faults")
+        server.stop()
+        expect(page.get_by_role("alert")).to_contain_text("No contact with raild")
+        expect(page.locator("#findings")).to_contain_text("no all-clear")
+        rig.restart()
+        server.start()
+        expect(page.get_by_role("status")).to_have_text("? Starting")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        assert labels(page, '[data-look="ok"]') == []
+        server.site.age_seconds = 100
+        server.publish()
+        expect(page.get_by_role("alert")).to_contain_text("stopped evaluating")
+        expect(page).to_have_title(re.compile("Out of date"))
+
+
+def test_stream_that_falls_silent_is_out_of_date_too(visit):
+    with Server(Rig().run(3)) as server:
+        page = visit(server)
+        expect(page.get_by_role("status")).to_have_text("✓ No faults")
+        # Each look at the clock finds that a minute has passed.
+        page.evaluate("let time = performance.now(); performance.now = () => (time += 6e4); 0")
+        expect(page.get_by_role("alert")).to_contain_text("No contact with raild")
+
+
+def test_names_stay_text_in_both_themes(visit):
+    odd = '<img src=x onerror="throw 1">&amp;'
+    rig = Rig()
+    rig.declared["units"] = {"leaf1": odd}
+    rig.configure()
+    rig.jobs = (Job(odd, (Allocation("gpu1"),)),)
+    rig.run(2).off.add("leaf4")
+    with Server(rig.run(3), odd) as server:
+        page = visit(server, color_scheme="dark")
+        page.locator("#findings").get_by_role("link", name=odd).click()
+        expect(page.locator("#selection h2")).to_contain_text(f"Job {odd}")
+        expect(page.get_by_role("heading", level=3)).to_contain_text(odd)
+        assert (page.locator("img").count(), page.locator("#cluster").inner_text()) == (1, odd)
+        expect(page.locator("body")).to_have_css("background-color", "rgb(14, 19, 26)")
+        page.get_by_role("button", name="Light").click()
+        page.reload()
+        expect(page.locator("body")).to_have_css("background-color", "rgb(243, 245, 248)")
