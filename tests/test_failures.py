@@ -215,3 +215,67 @@ def test_one_burst_of_errors_opens_nothing_and_an_idle_link_proves_nothing():
     assert rig.run(15).finding.held
     rig.send(rig.peer[wire], 300)
     assert rig.run(9).kinds == []
+
+
+def test_rack_whose_nodes_still_answer_has_lost_its_leaf():
+    rig = Rig("top_of_rack", units=2).run(3)
+    rig.cut = set(rig.toward("leaf1", "gpu"))
+    assert told(rig.run(11)) == [("leaf_down", "critical")]
+
+
+def test_blindness_does_not_make_a_lost_bond_member_page():
+    rig = Rig("dual_leaf", dual="bond").run(2)
+    rig.cut.add(rig.wire("gpu2", 3))
+    rig.run(4).silent = {"gpu2", "leaf2"}
+    assert [severity for kind, severity in told(rig.run(5)) if kind == "link_down"] == ["warning"]
+
+
+def test_group_hides_nothing_on_the_switchs_other_links_and_takes_in_no_later_one():
+    rig = Rig(nodes=6, gpus=2).run(2)
+    rig.shut = set(rig.toward("leaf2", "gpu")[:4])
+    rig.rates[rig.wire("gpu5", 1), signals.SYMBOL_ERRORS] = 5000
+    rig.run(4).cut.add(rig.wire("gpu6", 1))
+    assert told(rig.run(10)) == [PAGE, ("link_errors", "warning"), ("link_down", "info")]
+
+
+def test_links_that_keep_falling_together_are_one_finding_and_hide_no_dead_link():
+    rig = Rig(nodes=2)
+    meters = [(wire, signals.LINK_DOWNS) for wire in wires(rig, "gpu2", gpus=range(3))]
+    rig.rates |= dict.fromkeys(meters, 0.1 / 3)
+    assert rig.run(22).finding.summary == "most links of gpu2 are flapping together"
+    rig.cut.add(rig.wire("gpu2", 3))
+    assert told(rig.run(4)) == [PAGE, ("link_flapping", "warning")]
+
+
+def test_drained_nodes_that_go_off_do_not_excuse_a_crash():
+    rig = Rig(gpus=2)
+    rig.jobs, rig.drained = (Job("42", (Allocation("gpu3"), Allocation("gpu4"))),), frozenset({"gpu1", "gpu2"})
+    rig.run(2).off |= rig.drained
+    rig.run(8).off.add("gpu3")
+    assert told(rig.run(5))[0] == ("node_down", "critical")
+
+
+def test_leaf_whose_ports_come_up_slowly_stays_down_until_most_are_back():
+    rig = Rig(nodes=6, gpus=2).run(8)
+    rig.off.add("leaf2")
+    rig.run(4).off, rig.cut = set(), set(rig.toward("leaf2", "gpu")[1:])
+    assert rig.run(4).kinds == ["leaf_down"]
+    rig.cut.clear()
+    assert (rig.run(3).kinds, rig.kinds_ever) == ([], ["leaf_down"])
+
+
+def test_leaf_that_was_already_cut_off_does_not_make_a_dead_spine_page():
+    rig = Rig().run(2)
+    rig.shut = set(rig.toward("leaf2", "spine"))
+    rig.run(5).off.add("spine1")
+    assert told(rig.run(5)) == [("spine_down", "warning"), ("leaf_isolated", "info")]
+
+
+def test_nic_that_is_moved_to_a_switch_off_the_fabric():
+    rig = Rig().run(2)
+    rig.cut.add(old := rig.peer[rig.wire("gpu2", 3)])
+    rig.connect(rig.wire("gpu2", 3), rig.new_port("storage1"))
+    rig.peer[old] = old
+    rig.polled.append("storage1")
+    rig.configure()
+    assert "gpu2" in [finding.where.node for finding in rig.run(8).report.findings]

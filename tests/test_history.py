@@ -52,7 +52,7 @@ VERDICTS = {
     "leaf-isolated": ("network", "gpu[001-004]", "not_network"),
     "link-down": ("network", "gpu002", "not_network"),
     "link-errors": ("network", "gpu002", "not_network"),
-    "uplink-down": ("network", None, "not_network"),
+    "uplink-down": ("not_network", None, "not_network"),
     "pause-storm": ("network", "gpu002", "not_network"),
     "node-down": ("not_network", "gpu002", "not_network"),
     "job-stalled": ("not_network", None, "not_network"),

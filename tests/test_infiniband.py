@@ -406,3 +406,11 @@ def test_planes_share_rails_and_are_blind_one_at_a_time():
     assert [f.summary for f in watch.run(5).report.findings] == [
         "raild is blind: it has lost all or nearly all of the fabric ib1"
     ]
+
+
+def test_dead_link_of_an_unidentified_adapter_is_a_warning_once_a_reboot_would_be_over():
+    plant = Plant()
+    plant.anonymise(*plant.ports("gpu4"))
+    watch = Watch(plant).run(2)
+    watch.off.add(plant.port("gpu4", 1))
+    assert ("link_down" in watch.run(50).kinds, "link_down" in watch.run(12).kinds) == (False, True)

@@ -148,3 +148,14 @@ def test_timeouts_with_no_fault_in_sight_are_a_stall_at_once():
     rig.run(8).send(rig.wire("gpu1", 0), 0)
     rig.rates[nic("gpu1", "mlx5_9"), signals.ACK_TIMEOUTS] = 2
     assert "ACK timeouts on gpu1:mlx5_9" in rig.run(8).finding.evidence
+
+
+def test_switch_that_is_not_read_or_has_a_full_storage_port_is_not_blamed():
+    for polled in (("gpu",), ("gpu", "leaf", "spine")):
+        rig = Rig(nodes=2, gpus=2, polled=polled)
+        rig.connect(storage := rig.new_port("leaf2"), rig.new_port("filer"))
+        rig.send(storage, 390)
+        stop(rig, rig.wire("gpu1", 1))
+        stop(rig, *rig.ports["leaf2"], rate=0)
+        stop(rig, rig.wire("gpu1", 1), rig.wire("gpu2", 1), signal=signals.TRANSMIT_PAUSES, rate=0)
+        assert "pause_storm" not in rig.run(8).kinds

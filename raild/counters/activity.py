@@ -29,9 +29,9 @@ def advance(
         return Activity(Doing.COMMUNICATING, before.talked_seconds + seconds, 0, longest)
     if not rates or 2 * len(rates) < len(own):
         return replace(before, doing=Doing.UNSEEN)
-    timing_out = (nic.endpoint.label for nic in own if readings.rate(nic.endpoint, signals.ACK_TIMEOUTS))
+    timing_out = [nic.endpoint.label for nic in own if readings.rate(nic.endpoint, signals.ACK_TIMEOUTS)]
     retrying = tuple(dict.fromkeys((*before.retrying, *timing_out)))[:MAX_NAMED]
-    if max(_busiest(readings, others), default=0) >= STORING:
+    if not timing_out and max(_busiest(readings, others), default=0) >= STORING:
         return replace(before, doing=Doing.STORAGE, quiet_seconds=0, retrying=())
     doing = Doing.RETRYING if retrying else Doing.QUIET
     return replace(before, doing=doing, quiet_seconds=before.quiet_seconds + seconds, retrying=retrying)

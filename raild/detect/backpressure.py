@@ -4,14 +4,15 @@ A port that is stopped is a victim. The origin is the first thing downstream tha
 device that stops its senders while nothing stops it. Traffic goes up the tiers and then down, never up again.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from raild.detect.snapshot import Snapshot
 from raild.model import signals
-from raild.model.fabric import Link
+from raild.model.fabric import Link, Switch
 from raild.model.observation import Endpoint
 
 # A pause frame stops a link for at most 65,535 quanta of 64 bytes, and is renewed halfway.
@@ -25,6 +26,8 @@ HELD_UP, MARKED = 0.05, 0.05
 DROPS_PER_SECOND = 100
 # Bursts can fill a link whose mean is modest.
 BUSY, FULL = 0.2, 0.5
+# Pauses are followed back over about this many hops from each origin.
+MAX_VICTIMS = 500
 
 
 class Hop(NamedTuple):
@@ -102,7 +105,7 @@ class Backpressure:
     def __init__(self, snapshot: Snapshot) -> None:
         self._fabric, readings = snapshot.fabric, snapshot.readings
         self.pressure = cache(lambda hop: measure(snapshot, hop))
-        self._origins = cache(self._follow)
+        self._readings = readings
         leaving = (signals.RECEIVE_PAUSES, signals.RECEIVE_PAUSE_TIME, signals.TRANSMIT_WAIT, signals.ECN_MARKED)
         hops = dict.fromkeys(
             self._hops(readings.rising(*leaving, signals.QUEUE_DROPS, signals.TRANSMIT_DISCARDS), True)
@@ -110,39 +113,54 @@ class Backpressure:
         hops |= dict.fromkeys(self._hops(readings.rising(signals.TRANSMIT_PAUSES, signals.TRANSMIT_PAUSE_TIME), False))
         marked = (self._fabric.nics.get((end.device, end.name)) for end in readings.rising(signals.ECN_RECEIVED))
         hops |= dict.fromkeys(Hop(link, False) for nic in marked if nic and nic.rail is not None for link in nic.links)
-        # For each origin, the hops that it stops.
-        self.victims: defaultdict[Origin, list[Hop]] = defaultdict(list)
+        # The hops that are stopped, by the switch that they lead to.
+        self._into: defaultdict[str, list[Hop]] = defaultdict(list)
+        self.origins: dict[Origin, None] = {}
         for hop in hops:
-            if self.pressure(hop).stopped >= HELD_UP:
-                for origin in self._origins(hop):
-                    self.victims[origin].append(hop)
-            elif self.pressure(hop).overloaded:
-                self.victims.setdefault(Origin(hop, True), [])
+            if self.pressure(hop).stopped < HELD_UP:
+                self.origins |= {Origin(hop, True): None} if self.pressure(hop).overloaded else {}
+            elif hop.to_nic:
+                self.origins[Origin(hop, False)] = None
+            elif hop.receiver and hop.receiver.device in self._fabric.switches:
+                self._into[hop.receiver.device].append(hop)
+        for name, upward in itertools.product(self._into, (True, False)):
+            if arriving := [hop for hop in self._into[name] if hop.upward == upward]:
+                self.origins |= dict.fromkeys(self._unexplained(self._fabric.switches[name], arriving))
+
+    def victims(self, origins: Iterable[Hop]) -> list[Hop]:
+        """The stopped hops that lead to these, nearest first."""
+        found, visited = list(origins), set()
+        own = len(found)
+        for hop in found:
+            if hop.sender and (hop.sender.device, hop.upward) not in visited and len(found) < MAX_VICTIMS:
+                visited.add((hop.sender.device, hop.upward))
+                found += (feeder for feeder in self._into.get(hop.sender.device, ()) if feeder.upward or not hop.upward)
+        return list(dict.fromkeys(found[own:]))
 
     def _hops(self, ends: Iterator[Endpoint], sending: bool) -> Iterator[Hop]:
         for end in ends:
             if link := self._fabric.link_at.get(end):
                 yield Hop(link, (end == link.lower) == sending)
 
-    def _follow(self, hop: Hop) -> tuple[Origin, ...]:
-        """From a hop that is stopped."""
-        if hop.to_nic:
-            return (Origin(hop, False),)
-        switch = self._fabric.switches.get(hop.receiver.device if hop.receiver else "")
-        if switch is None:
-            return ()
-        onward = [Hop(link, False) for link in switch.downlinks if link != hop.link]
-        onward += [Hop(link, True) for link in switch.uplinks if hop.upward]
-        if stopped := [other for other in onward if self.pressure(other).stopped >= HELD_UP]:
-            origins = dict.fromkeys(origin for other in stopped for origin in self._origins(other))
-        else:
-            origins = {}
-        calm = [other for other in onward if other not in stopped]
-        full = [other for other in calm if self.pressure(other).overloaded]
-        if not origins and not full and calm:
-            # With no marks to go by, the busiest link is the bottleneck.
-            busiest = max(calm, key=lambda other: self.pressure(other).utilisation or 0)
-            full = [busiest] * ((self.pressure(busiest).utilisation or 0) >= FULL)
-        origins |= dict.fromkeys(Origin(other, True) for other in full)
-        seen = all(self.pressure(o).paused is not None or self.pressure(o).waiting is not None for o in onward)
-        return tuple(origins) or (Origin(hop, False),) * (seen and not stopped)
+    def _unexplained(self, switch: Switch, arriving: list[Hop]) -> list[Origin]:
+        """The origin of stopped hops into a switch, unless a hop out of it is stopped or overloaded too."""
+        onward = [Hop(link, False) for link in switch.downlinks]
+        onward += [Hop(link, True) for link in switch.uplinks if arriving[0].upward]
+        pressures = {hop: self.pressure(hop) for hop in onward}
+        if not onward or any(p.stopped >= HELD_UP or p.overloaded for p in pressures.values()):
+            return []
+        # With no marks to go by, the busiest link is the bottleneck.
+        busiest = max(onward, key=lambda hop: pressures[hop].utilisation or 0)
+        if (pressures[busiest].utilisation or 0) >= FULL:
+            return [Origin(busiest, True)]
+        seen = all(p.paused is not None or p.waiting is not None for p in pressures.values())
+        return [Origin(hop, False) for hop in arriving] if seen and self._other_ports_free(arriving[0]) else []
+
+    def _other_ports_free(self, hop: Hop) -> bool:
+        """Those of the switch that it leads to that are not on the compute fabric, such as to storage."""
+        readings = self._readings
+        if (reading := readings.source(hop.receiver, signals.TRANSMIT_BYTES)) is None:
+            return False
+        ends = (end for end in reading.having(signals.TRANSMIT_BYTES, reading.valid) if end not in self._fabric.link_at)
+        pressures = (self.pressure(Hop(Link(end, None), True)) for end in ends)
+        return not any(p.stopped >= HELD_UP or p.overloaded or (p.utilisation or 0) >= FULL for p in pressures)

@@ -68,6 +68,7 @@ def _stops(effect: _Case, cause: _Case) -> bool:
     return (grave or lossy) and not effect.jobs.isdisjoint(cause.jobs)
 
 
+AS_A_RESULT = "as a result, "
 _MAX_NOTES = 4
 _LOST = ("leaf_down", "link_down")
 _DEAD = ("leaf_down", "spine_down", "node_down")
@@ -96,7 +97,7 @@ def fold(snapshot: Snapshot, verdicts: list[Verdict]) -> list[Verdict]:
     notes: dict[str, dict[str, None]] = {}
     for effect, cause in pairs:
         if effect in known and known[effect].kind in (*_LOAD, "job_stalled"):
-            notes.setdefault(cause, {})[f"as a result, {known[effect].summary}"] = None
+            notes.setdefault(cause, {})[f"{AS_A_RESULT}{known[effect].summary}"] = None
 
     def final(verdict: Verdict) -> Verdict:
         if verdict.id in explained:

@@ -41,15 +41,17 @@ def _place(origin: Origin, pressure: Pressure) -> _Place:
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     traced = Backpressure(snapshot)
     places: defaultdict[_Place, list[Origin]] = defaultdict(list)
-    for origin, victims in traced.victims.items():
-        own, worst = traced.pressure(origin.hop), max((traced.pressure(hop).stopped for hop in victims), default=0)
-        # A switch that pauses for a link that raild cannot see, such as one to storage, must not be blamed lightly.
-        limit = STOPPED if origin.full or origin.hop.to_nic else SEVERE
-        if (own.overloaded or worst >= limit) if origin.full else own.stopped >= limit:
+    for origin in traced.origins:
+        own = traced.pressure(origin.hop)
+        if origin.full:
+            serious = own.overloaded or any(traced.pressure(x).stopped >= STOPPED for x in traced.victims([origin.hop]))
+        else:
+            serious = own.stopped >= (STOPPED if origin.hop.to_nic else SEVERE)
+        if serious:
             places[_place(origin, own)].append(origin)
-    groups = ecmp.ids_by_sender(snapshot) if traced.victims else {}
+    groups = ecmp.ids_by_sender(snapshot) if places else {}
     for place, origins in places.items():
-        victims = list(dict.fromkeys(hop for origin in origins for hop in traced.victims[origin]))
+        victims = [*(o.hop for o in origins if not o.full), *traced.victims(origin.hop for origin in origins)]
         explains = {groups.get(hop.sender) for hop in victims} - {groups.get(o.hop.sender) for o in origins if o.full}
         as_of = snapshot.readings.as_of(end for origin in origins for end in origin.hop.link.ends)
         finding = _finding(snapshot, traced, place, origins, victims)

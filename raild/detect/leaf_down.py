@@ -11,7 +11,7 @@ from raild.detect.cabling.missing import leaf_missing_id
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import Witnesses, witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Fabric, Link, Switch
 from raild.model.finding import Finding, Severity, Where, finding_id
@@ -75,7 +75,10 @@ class _Case:
         nodes = {link.lower.device for link in self.leaf.downlinks}
         watched = any(witnesses.targets[node] for node in nodes)
         heard_out = not any(map(witnesses.awaited, nodes))
-        if nics.up:
+        lagging = len(self.stranded) > len(nics.up) or (bool(spines.down) and not spines.up)
+        if lagging and witnesses.booting(self.leaf.name):
+            back = False
+        elif nics.up:
             back = bool(spines.up or own) or (heard_out and len(nics.up) > len(nics.down))
         elif nics.denied:
             back = bool(own) and (bool(spines.up) or not watched)
@@ -88,7 +91,7 @@ class _Case:
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    witnesses = Witnesses(snapshot)
+    witnesses = witnesses_of(snapshot)
     cases = [_Case(snapshot.fabric, witnesses, leaf) for leaf in snapshot.fabric.leaves]
     lost = {case.leaf.name for case in cases if case.dead or case.dark}
     for case in cases:

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 
 from raild.counters.activity import TALKING
 from raild.detect import scope
-from raild.detect.link_down import side_id
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.spine_down import lost_side
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import Witnesses, witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model import signals
 from raild.model.fabric import Switch
@@ -31,13 +30,13 @@ LEAKING = 0.25
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    witnesses, readings = Witnesses(snapshot), snapshot.readings
+    witnesses, readings = witnesses_of(snapshot), snapshot.readings
     timing_out = {(end.device, end.name) for end in readings.rising(signals.ACK_TIMEOUTS)}
     for leaf in (leaf for leaf in snapshot.fabric.leaves if leaf.uplinks):
         id = finding_id(KIND, leaf.name)
         before, working = snapshot.open.get(id), [link for link in leaf.uplinks if witnesses.link_up(link)]
         # In band, a leaf with no uplink cannot be reached.
-        explains = (side_id(leaf.name, True), *map(unreachable_id, witnesses.targets[leaf.name] * bool(leaf.guid)))
+        explains = tuple(map(unreachable_id, witnesses.targets[leaf.name] * bool(leaf.guid)))
         if not working:
             cut = _uplinks_down(snapshot, witnesses, leaf)
             as_of = readings.as_of(end for link in leaf.uplinks for end in link.ends)

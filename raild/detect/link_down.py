@@ -10,7 +10,7 @@ from dataclasses import replace
 from raild.detect import scope
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import Witnesses, witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Link
 from raild.model.finding import Finding, Severity, finding_id
@@ -20,6 +20,8 @@ KIND = "link_down"
 BOTH_ENDS_HOLD, ONE_END_HOLD = 1.5, 2.5
 # Where the ends disagree the cable has probably been moved, which the discoveries that follow will show.
 DISPUTED_HOLD = 15.0
+# An adapter whose host is unknown has no other link to show that the host is not just rebooting.
+NAMELESS_HOLD = 60.0
 CLEAR_HOLD = 1.5
 # A link that keeps falling must stay up for longer, or it would page at each fall.
 FLAPPING_CLEAR_HOLD = 12.0
@@ -29,12 +31,12 @@ MANY_AT_SWITCH, MANY_AT_NODE = 4, 2
 _Side = tuple[str, bool]
 
 
-def side_id(device: str, upward: bool) -> str:
+def _side_id(device: str, upward: bool) -> str:
     return finding_id(KIND, device, "upward" if upward else "downward")
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    witnesses, readings = Witnesses(snapshot), snapshot.readings
+    witnesses, readings = witnesses_of(snapshot), snapshot.readings
     down = []
     for link in scope.to_judge(snapshot, KIND, readings.down()):
         id, up = scope.link_id(KIND, link), witnesses.link_up(link)
@@ -62,9 +64,13 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
             yield from (_verdict(snapshot, witnesses, [link]) for link in links)
     for finding in snapshot.open_of(KIND):
         for side in ((finding.where.node or finding.where.switch or "", upward) for upward in (True, False)):
-            if side_id(*side) == finding.id and side not in sides and (own := _links(snapshot, side)):
-                back = [link for link in own if witnesses.link_up(link)]
-                seen = back and all(link in back or _excused(witnesses, link) for link in own)
+            if (
+                _side_id(*side) == finding.id
+                and side not in sides
+                and (own := scope.links_of(snapshot.fabric, finding))
+            ):
+                seen = all(witnesses.link_up(link) or _excused(snapshot, witnesses, link) for link in own)
+                seen = seen and any(map(witnesses.link_up, _links(snapshot, side)))
                 as_of = readings.as_of(end for link in own for end in link.ends)
                 yield healthy(finding.id, as_of, CLEAR_HOLD) if seen else unknown(finding.id)
 
@@ -74,13 +80,23 @@ def _disputed(witnesses: Witnesses, link: Link) -> bool:
 
 
 def _known(snapshot: Snapshot, link: Link) -> bool:
-    ids = (scope.link_id(KIND, link), side_id(link.lower.device, True), side_id(link.switch or "", False))
-    return any(id in snapshot.open for id in ids)
+    return scope.link_id(KIND, link) in snapshot.open or _member_of(snapshot, link) is not None
 
 
-def _excused(witnesses: Witnesses, link: Link) -> bool:
+def _member_of(snapshot: Snapshot, link: Link) -> _Side | None:
+    for side in ((link.switch or "", False), (link.lower.device, True)):
+        if (found := snapshot.open.get(_side_id(*side))) and link.lower in found.members:
+            return side
+    return None
+
+
+def _nameless(snapshot: Snapshot, link: Link) -> bool:
+    return not link.is_uplink and snapshot.fabric.nic_of(link).rail is None
+
+
+def _excused(snapshot: Snapshot, witnesses: Witnesses, link: Link) -> bool:
     """It is down for a reason that has a finding of its own."""
-    if link.missing or link.is_uplink:
+    if link.missing or link.is_uplink or _nameless(snapshot, link):
         return link.missing
     states = set(map(witnesses.link_up, witnesses.node_links(link.lower.device)))
     return True not in states and witnesses.link_up(link) is False
@@ -91,9 +107,11 @@ def _to_blame(snapshot: Snapshot, witnesses: Witnesses, link: Link) -> bool:
     devices = [end.device for end in link.ends]
     if link.missing or any(map(witnesses.untried, devices)):
         return False
-    if scope.link_id(KIND, link) in snapshot.open:
-        return not _excused(witnesses, link)
-    return not any(map(witnesses.booting, devices)) and (link.is_uplink or witnesses.stranded(link))
+    if _known(snapshot, link):
+        return not _excused(snapshot, witnesses, link)
+    return not any(map(witnesses.booting, devices)) and (
+        link.is_uplink or _nameless(snapshot, link) or witnesses.stranded(link)
+    )
 
 
 def _links(snapshot: Snapshot, side: _Side) -> tuple[Link, ...]:
@@ -105,6 +123,9 @@ def _links(snapshot: Snapshot, side: _Side) -> tuple[Link, ...]:
 def _by_side(snapshot: Snapshot, witnesses: Witnesses, down: list[Link]) -> dict[_Side | None, list[Link]]:
     """Under None are those that fell alone. A switch takes its links before a node does."""
     sides: defaultdict[_Side | None, list[Link]] = defaultdict(list)
+    for link in down:
+        sides[_member_of(snapshot, link)].append(link)
+    down = sides.pop(None, [])
     below = Counter(link.lower.device for link in down if link.is_uplink)
     for upward in (False, True):
         sizes = Counter(link.lower.device if upward else link.switch or "" for link in down)
@@ -116,7 +137,7 @@ def _by_side(snapshot: Snapshot, witnesses: Witnesses, down: list[Link]) -> dict
             crowded = sizes[name] >= (2 if name in dark else many) and (
                 upward or sizes[name] > below[link.lower.device]
             )
-            if name and (crowded or side_id(name, upward) in snapshot.open):
+            if name and crowded:
                 sides[name, upward].append(link)
             else:
                 left.append(link)
@@ -126,16 +147,18 @@ def _by_side(snapshot: Snapshot, witnesses: Witnesses, down: list[Link]) -> dict
 
 def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: _Side | None = None) -> Verdict:
     fabric, first = snapshot.fabric, links[0]
-    id = side_id(*side) if side else scope.link_id(KIND, first)
+    id = _side_id(*side) if side else scope.link_id(KIND, first)
     disputed = _disputed(witnesses, first)
-    cut = [link for link in links if not link.is_uplink and not witnesses.second_path(link)]
+    paths = {link: witnesses.second_path(link) for link in links if not link.is_uplink}
+    cut = [link for link, path in paths.items() if path is False]
     impact, before = scope.impact(snapshot, links), snapshot.open.get(id)
-    # A job that the fault has killed leaves the list, which is no reason to end the page.
-    hurting = bool(scope.impact(snapshot, cut).jobs) or (before is not None and before.severity is Severity.CRITICAL)
+    # Neither the death of its job nor losing sight of a second path is a reason to end the page.
+    paged = before is not None and before.own_severity is Severity.CRITICAL and not all(paths.values())
+    hurting = paged or bool(scope.impact(snapshot, cut).jobs)
     heard = sorted({end.device for link in links for end in link.ends if witnesses.says_up(end) is False})
     evidence = [f"seen down by {hosts(heard)}"]
     action = "Reseat or replace the cable and its transceivers."
-    if side:
+    if side and len(links) > 1:
         what = "uplinks" if side[1] and first.is_uplink else "links"
         summary = f"several {what} of {side[0]} are down"
         ports = hosts(end.name for link in links for end in link.ends if end.device == side[0])
@@ -151,16 +174,18 @@ def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: 
         action += f" Jobs that use it hang or fail; to restart one, exclude {hosts(x.lower.device for x in cut)}."
     elif first.is_uplink:
         action += " Until then, the traffic that crosses it has fewer paths."
-    else:
+    elif all(paths.values()):
         evidence.append("the same GPUs have another link that is up, so they run at half bandwidth with no backup")
     where = scope.where_device(fabric, side[0]) if side else scope.where_link(fabric, first)
-    severity = Severity.CRITICAL if hurting and (cut or before) and not disputed else Severity.WARNING
+    severity = Severity.CRITICAL if hurting and not disputed else Severity.WARNING
     finding = Finding(
         id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=("disputed",) * disputed
     )
-    if before and before.severity is Severity.CRITICAL and not finding.impact.jobs:
+    finding = replace(finding, members=tuple(link.lower for link in links if side))
+    if paged and not finding.impact.jobs:
         finding = replace(finding, evidence=(*evidence, "the jobs that it hit have ended"))
     both = all(witnesses.says_up(end) is False for link in links for end in link.ends)
     hold = DISPUTED_HOLD if disputed else BOTH_ENDS_HOLD if both else ONE_END_HOLD
+    hold = NAMELESS_HOLD if all(_nameless(snapshot, link) for link in links) else hold
     as_of = snapshot.readings.as_of(end for link in links for end in link.ends)
     return fault(witnesses.unless_shut(finding, links), as_of, hold)

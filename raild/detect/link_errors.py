@@ -10,7 +10,7 @@ from typing import NamedTuple
 from raild.detect import scope
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import witnesses_of
 from raild.formats.wording import gigabits
 from raild.model import signals
 from raild.model.fabric import Link
@@ -57,7 +57,7 @@ class _Errors(NamedTuple):
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    readings, witnesses = snapshot.readings, Witnesses(snapshot)
+    readings, witnesses = snapshot.readings, witnesses_of(snapshot)
     for link in scope.to_judge(snapshot, KIND, readings.rising(*_LIMITS)):
         id, as_of = scope.link_id(KIND, link), readings.as_of(link.ends)
         # A link makes errors as it goes down and as it trains.

@@ -1,53 +1,78 @@
 """link_flapping: a link keeps falling and coming back, often too briefly for any poll to see it down.
 
-A boot takes a device's links down several times, so falls that most of its links share do not count.
+A boot takes a device's links down several times, so falls that most of its links share count only beyond that.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from raild.counters.history import FALLS_INTERVALS
 from raild.detect import scope
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import BOOT_INTERVALS, Witnesses
+from raild.detect.witnesses import BOOT_FALLS, BOOT_INTERVALS, Witnesses, witnesses_of
 from raild.formats.wording import duration
 from raild.model.fabric import Link
-from raild.model.finding import Finding, Severity
+from raild.model.finding import Finding, Severity, finding_id
 
 KIND = "link_flapping"
 FALLS = 3
 CALM_INTERVALS = 30
-# A link's fall counts as shared if at least this many others, and half of them, fell with it.
-SHARED = 2
+# A fall is shared if most of a device's links, and at least this many, had it. The hold lets them all be read.
+SHARED, HOLD = 3, 1.5
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    readings, witnesses = snapshot.readings, Witnesses(snapshot)
-    fallen = (e for own in readings.fresh.values() for r in own for e, times in r.falls.items() if len(times) >= FALLS)
+    readings, witnesses = snapshot.readings, witnesses_of(snapshot)
+    fallen = [e for own in readings.fresh.values() for r in own for e, times in r.falls.items() if len(times) >= FALLS]
+    calm = snapshot.now - CALM_INTERVALS * snapshot.interval
+    together = cache(partial(_fell_together, snapshot, witnesses))
+    restless: defaultdict[str, list[Link]] = defaultdict(list)
     for link in scope.to_judge(snapshot, KIND, fallen):
-        id, as_of = scope.link_id(KIND, link), readings.as_of(link.ends)
-        falls = _own_falls(snapshot, link)
-        recent = bool(falls) and snapshot.now - falls[-1] < CALM_INTERVALS * snapshot.interval
-        if recent and (len(falls) >= FALLS or id in snapshot.open):
-            # The hold lets the other links of a device that is booting be read.
-            yield fault(_finding(snapshot, link, falls), as_of, 1.5)
-        elif witnesses.link_up(link):
-            watched = max(witnesses.up_for(end) for end in link.ends) >= CALM_INTERVALS * snapshot.interval
-            yield healthy(id, as_of) if watched else unknown(id)
-        else:
-            yield unknown(id)
+        id, falls = scope.link_id(KIND, link), witnesses.falls(link)
+        shared = {end.device: {time for time in falls if together(end.device, time)} for end in link.ends}
+        own = [time for time in falls if not any(time in times for times in shared.values())]
+        device = max(shared, key=lambda name: len(shared[name]))
+        if own and own[-1] > calm and (len(own) >= FALLS or id in snapshot.open):
+            yield fault(_finding(snapshot, link, own), readings.as_of(link.ends), HOLD)
+            continue
+        yield _calm(snapshot, witnesses, id, [link])
+        if len(falls) - len(own) > BOOT_FALLS and falls[-1] > calm and not witnesses.rebooted(device, FALLS_INTERVALS):
+            restless[device].append(link)
+    for device, links in restless.items():
+        yield fault(_several(snapshot, device, links), readings.as_of(links[0].ends), HOLD)
+    for found in snapshot.open_of(KIND):
+        if (found.where.node or found.where.switch) not in restless and found.members:
+            yield _calm(snapshot, witnesses, found.id, scope.links_of(snapshot.fabric, found))
 
 
-def _own_falls(snapshot: Snapshot, link: Link) -> list[float]:
-    def falls(one: Link) -> tuple[float, ...]:
-        return max(map(snapshot.readings.falls, one.ends), key=len)
+def _calm(snapshot: Snapshot, witnesses: Witnesses, id: str, links: Sequence[Link]) -> Verdict:
+    """Healthy only once raild has itself watched them stay up."""
+    least = CALM_INTERVALS * snapshot.interval
+    steady = all(witnesses.link_up(x) and max(map(witnesses.up_for, x.ends)) >= least for x in links)
+    return healthy(id, snapshot.now) if steady else unknown(id)
 
-    own, reach = list(falls(link)), BOOT_INTERVALS * snapshot.interval
-    for end in link.ends:
-        others = [falls(other) for other in snapshot.fabric.links_of(end.device) if other != link]
-        needed = max(SHARED, len(others) / 2)
-        own = [t for t in own if sum(any(abs(t - fall) <= reach for fall in times) for times in others) < needed]
-    return own
+
+def _fell_together(snapshot: Snapshot, witnesses: Witnesses, device: str, time: float) -> bool:
+    links, reach = snapshot.fabric.links_of(device), BOOT_INTERVALS * snapshot.interval
+    fell = sum(any(abs(time - fall) <= reach for fall in witnesses.falls(link)) for link in links)
+    return fell >= max(SHARED, (len(links) + 1) / 2)
+
+
+def _several(snapshot: Snapshot, device: str, links: list[Link]) -> Finding:
+    span = duration(FALLS_INTERVALS * snapshot.interval)
+    return Finding(
+        finding_id(KIND, device),
+        KIND,
+        Severity.WARNING,
+        f"most links of {device} are flapping together",
+        scope.where_device(snapshot.fabric, device),
+        (f"{len(links)} have each fallen more than {BOOT_FALLS} times in {span}",),
+        f"Read the log of {device}, and check its power, its temperature and its driver or firmware.",
+        scope.impact(snapshot, links),
+        members=tuple(link.lower for link in links),
+    )
 
 
 def _finding(snapshot: Snapshot, link: Link, falls: list[float]) -> Finding:

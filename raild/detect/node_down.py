@@ -5,6 +5,7 @@ finding, and it does not page.
 """
 
 import bisect
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from raild.detect import scope
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import Witnesses, witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Node
 from raild.model.finding import Finding, Impact, Severity, Where, finding_id
@@ -24,8 +25,8 @@ KIND = "node_down"
 HOLD = 2.5
 # This many nodes make a wave: down within TOGETHER_INTERVALS of each other, or restarted within REBOOT_INTERVALS.
 WAVE, TOGETHER_INTERVALS, REBOOT_INTERVALS = 3, 12, FALLS_INTERVALS
-# Among a finding's signs: the node does not answer, so more than its links is at fault.
-SILENT = "silent"
+# Among a finding's signs: the node itself is at fault; or there is no telling it from its one leaf's cables.
+SILENT, UNPOLLED = "silent", "unpolled"
 
 _WAVE_ID = finding_id(KIND, "", "several")
 
@@ -42,7 +43,7 @@ def _id(node: Node) -> str:
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    witnesses, fabric = Witnesses(snapshot), snapshot.fabric
+    witnesses, fabric = witnesses_of(snapshot), snapshot.fabric
     suspects = {link.lower.device for link in map(fabric.link_at.get, snapshot.readings.down()) if link}
     suspects |= {name for found in snapshot.open_of(KIND) for name in found.impact.nodes}
     dark, unseen = [], set()
@@ -60,15 +61,18 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
             unseen.add(node.name)
             yield unknown(_id(node), _explains(witnesses, node))
     wave = _wave(snapshot, witnesses, dark)
+    together = {case.node.name for case in wave}
     for case in dark:
-        if case not in wave:
+        if case.node.name not in together:
             finding = witnesses.unless_shut(_one(snapshot, witnesses, case), fabric.links_of(case.node.name))
             yield fault(finding, witnesses.latest(case.witnesses), HOLD, _explains(witnesses, case.node))
     before = snapshot.open.get(_WAVE_ID)
     if wave:
         explains = tuple(id for case in wave for id in _explains(witnesses, case.node))
         as_of = witnesses.latest({name for case in wave for name in case.witnesses})
-        yield fault(_several(snapshot, wave), as_of, HOLD, (*explains, finding_id("target_unreachable", "node")))
+        yield fault(
+            _several(snapshot, witnesses, wave), as_of, HOLD, (*explains, finding_id("target_unreachable", "node"))
+        )
     elif before:
         # Those that stay down have findings of their own by the end of this hold.
         lost_sight = unseen.intersection(before.impact.nodes)
@@ -83,20 +87,35 @@ def _wave(snapshot: Snapshot, witnesses: Witnesses, dark: list[_Dark]) -> list[_
     new = [case for case in dark if _id(case.node) not in snapshot.open]
     if not new:
         return []
-    times, reach = sorted(case.since for case in dark), TOGETHER_INTERVALS * snapshot.interval
-    restarted = sum(witnesses.restarted(node.name, REBOOT_INTERVALS) for node in snapshot.fabric.gpu_nodes)
+    reach, wave = TOGETHER_INTERVALS * snapshot.interval, snapshot.open.get(_WAVE_ID)
+    members = set(wave.impact.nodes if wave else ())
+    everyone = sorted(case.since for case in dark)
+    # Nodes that are off for a known reason, or that were in the wave before raild started, do not excuse a crash.
+    unexplained = sorted(
+        case.since
+        for case in new
+        if case.node.name not in snapshot.drained and not (case.node.name in members and math.isinf(case.since))
+    )
+    names = (node.name for node in snapshot.fabric.gpu_nodes)
+    restarted = sum(witnesses.rebooted(n, REBOOT_INTERVALS) or witnesses.booting(n, REBOOT_INTERVALS) for n in names)
 
     def belongs(case: _Dark) -> bool:
+        jobs = [snapshot.activity[job_id] for job_id in snapshot.placement.impact(case.node.nics).job_ids]
+        times = unexplained if jobs and case.node.name not in members else everyone
         if bisect.bisect_right(times, case.since + reach) - bisect.bisect_left(times, case.since - reach) >= WAVE:
             return True
         # Nobody reboots a node under a job that is working.
-        busy = (snapshot.activity[job_id] for job_id in snapshot.placement.impact(case.node.nics).job_ids)
-        working = any(a.doing is Doing.COMMUNICATING or (a.talked_seconds and a.retrying) for a in busy)
-        before = snapshot.open.get(_WAVE_ID)
-        member = before is not None and case.node.name in before.impact.nodes
-        return (member and restarted > 0) or (restarted >= WAVE - 1 and not working)
+        working = any(a.doing is Doing.COMMUNICATING or (a.talked_seconds and a.retrying) for a in jobs)
+        return (case.node.name in members and restarted > 0) or (restarted >= WAVE - 1 and not working)
 
     return list(filter(belongs, new))
+
+
+def _sign(witnesses: Witnesses, case: _Dark) -> tuple[str, ...]:
+    name = case.node.name
+    if witnesses.answering(name):
+        return ()
+    return (SILENT,) if witnesses.silent(name) or len(case.witnesses) > 1 else (UNPOLLED,)
 
 
 def _overdue(snapshot: Snapshot, case: _Dark) -> bool:
@@ -112,11 +131,13 @@ def _one(snapshot: Snapshot, witnesses: Witnesses, case: _Dark) -> Finding:
     if witnesses.answering(name):
         summary = f"{name} answers, but has lost every link to the fabric"
         action = f"If {name} is not booting, check its RDMA driver with `rdma link`, and its kernel log."
+    elif UNPOLLED in _sign(witnesses, case):
+        summary, action = f"{name} is down, or cut off from its leaf", f"Check the power and the cables of {name}."
     else:
         summary, action = f"{name} is down", f"Check the power and console of {name}."
         evidence += [f"{name} itself does not answer"] * witnesses.silent(name)
     severity = Severity.WARNING
-    if impact.jobs or (before and before.severity is Severity.CRITICAL):
+    if impact.jobs or (before and before.own_severity is Severity.CRITICAL):
         severity = Severity.CRITICAL
         action += f" Restart its jobs with {name} excluded, and drain it."
     elif not any(target.kind == "jobs" for target in snapshot.targets):
@@ -125,11 +146,12 @@ def _one(snapshot: Snapshot, witnesses: Witnesses, case: _Dark) -> Finding:
         severity = Severity.INFO
         evidence.append("no job is on it, and it may be rebooting")
     where = scope.where_device(snapshot.fabric, name)
-    signs = () if witnesses.answering(name) else (SILENT,)
-    return Finding(_id(case.node), KIND, severity, summary, where, tuple(evidence), action, impact, signs=signs)
+    return Finding(
+        _id(case.node), KIND, severity, summary, where, tuple(evidence), action, impact, signs=_sign(witnesses, case)
+    )
 
 
-def _several(snapshot: Snapshot, wave: list[_Dark]) -> Finding:
+def _several(snapshot: Snapshot, witnesses: Witnesses, wave: list[_Dark]) -> Finding:
     impact = snapshot.placement.impact(nic for case in wave for nic in case.node.nics)
     in_service = [case for case in wave if case.node.name not in snapshot.drained]
     return Finding(
@@ -141,5 +163,5 @@ def _several(snapshot: Snapshot, wave: list[_Dark]) -> Finding:
         (f"{count(len(wave), 'node')} with no link up: {hosts(impact.nodes)}",),
         "If they are being rebooted, wait. If not, check the power of their racks.",
         impact,
-        signs=(SILENT,),
+        signs=min(_sign(witnesses, case) for case in wave),
     )

@@ -12,6 +12,8 @@ _OF_UPLINKS = ("leaf_isolated", "ecmp_imbalance", "congestion", "uplink_missing"
 
 
 def links_of(fabric: Fabric, finding: Finding) -> tuple[Link, ...]:
+    if finding.members:
+        return tuple(filter(None, map(fabric.link_at.get, finding.members)))
     where = finding.where
     link = fabric.link_at.get(switch_port(where.switch or "", where.port or ""))
     if link and where.node in (None, link.lower.device):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model import signals
 from raild.model.finding import Finding, Severity, Where, finding_id
@@ -34,7 +34,7 @@ def unreachable_id(target: Target) -> str:
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     by_kind: defaultdict[str, list[Target]] = defaultdict(list)
     in_band: defaultdict[str, list[Target]] = defaultdict(list)
-    witnesses = Witnesses(snapshot)
+    witnesses = witnesses_of(snapshot)
     for target in snapshot.targets:
         if (target.source, target.kind) == ("infiniband", "switch"):
             in_band[snapshot.fabric.switches[target.name].subnet].append(target)

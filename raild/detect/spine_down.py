@@ -9,7 +9,7 @@ from raild.detect import scope
 from raild.detect.sight import unreachable_id
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
-from raild.detect.witnesses import Side, Witnesses
+from raild.detect.witnesses import Side, Witnesses, witnesses_of
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Switch, Tier
 from raild.model.finding import Finding, Severity, finding_id
@@ -33,7 +33,7 @@ def lost_side(witnesses: Witnesses, spine: Switch) -> Side | None:
 
 
 def detect(snapshot: Snapshot) -> Iterator[Verdict]:
-    witnesses, fabric = Witnesses(snapshot), snapshot.fabric
+    witnesses, fabric = witnesses_of(snapshot), snapshot.fabric
     suspects = {link.switch for link in map(fabric.link_at.get, snapshot.readings.down()) if link and link.is_uplink}
     suspects |= {finding.where.switch for finding in snapshot.open_of(KIND)}
     for spine in (switch for switch in fabric.switches.values() if switch.name in suspects):
@@ -49,7 +49,9 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
 
 def _finding(snapshot: Snapshot, witnesses: Witnesses, spine: Switch, side: Side) -> Finding:
     below = [snapshot.fabric.switches[name] for name in sorted({end.device for end in side.down})]
-    cut_off = [s.name for s in below if all(witnesses.link_up(link) is False for link in s.uplinks)]
+    isolated = {finding.where.switch for finding in snapshot.open_of("leaf_isolated")}
+    working = (s for s in below if s.name not in isolated and any(map(witnesses.link_up, s.downlinks)))
+    cut_off = [s.name for s in working if all(witnesses.link_up(link) is False for link in s.uplinks)]
     evidence = [
         f"{len(side.down)} of {count(len(spine.downlinks), 'link')} down, as seen from {hosts(s.name for s in below)}",
         *[f"{spine.name} itself does not answer"] * witnesses.silent(spine.name),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from raild.counters.history import LinkState
@@ -18,6 +19,8 @@ OVERDUE_INTERVALS = 1.35
 TOGETHER_INTERVALS = 1.5
 # The links of a node that boots come up one by one, over at most this many intervals.
 BOOT_INTERVALS = 6
+# Firmware, the boot loader and the driver each bounce them, up to this many times in all.
+BOOT_FALLS = 5
 
 
 class Side(NamedTuple):
@@ -42,6 +45,9 @@ class Witnesses:
         self.targets: defaultdict[str, list[Target]] = defaultdict(list)
         for target in snapshot.targets:
             self.targets[target.name].append(target)
+        # In a large outage, each is asked about the same links many times.
+        self.link_up, self.booting = cache(self._link_up), cache(self._booting)
+        self.fell, self.falls, self._last = cache(self._fell), cache(self._falls), cache(self._read_last)
 
     def answering(self, device: str) -> bool:
         reading = self._snapshot.readings.links.get(device)
@@ -69,7 +75,7 @@ class Witnesses:
         state = self._last(end) if end and self.answering(end.device) else None
         return state.up if state else None
 
-    def link_up(self, link: Link) -> bool | None:
+    def _link_up(self, link: Link) -> bool | None:
         said = [up for end in (link.lower, link.upper) if (up := self.says_up(end)) is not None]
         return all(said) if said else None
 
@@ -83,27 +89,29 @@ class Witnesses:
         states = {self.link_up(other) for n in siblings for other in n.links if other.switch not in lost}
         return True if True in states else None if None in states else False
 
-    def fell(self, link: Link, intervals: float = BOOT_INTERVALS) -> bool:
+    def _fell(self, link: Link, intervals: float = BOOT_INTERVALS) -> bool:
         """Whether it has been down within that time, if only between two polls."""
         since = self._snapshot.now - intervals * self._snapshot.interval
         seen = [state.last_down for end in link.ends if (state := self._last(end))]
-        return any(time > since for time in (*seen, *(t for e in link.ends for t in self._snapshot.readings.falls(e))))
+        return any(time > since for time in (*seen, *self.falls(link)[-1:]))
+
+    def _falls(self, link: Link) -> tuple[float, ...]:
+        return max(map(self._snapshot.readings.falls, link.ends), key=len)
 
     def up_for(self, end: Endpoint) -> float:
         """Seconds for which it has been watched and up."""
         state = self._last(end)
         return self._snapshot.now - state.up_since if state and self.says_up(end) else 0.0
 
-    def booting(self, device: str, intervals: float = BOOT_INTERVALS) -> bool:
-        """Most of the links that it has up have only just come up."""
+    def _booting(self, device: str, intervals: float = BOOT_INTERVALS) -> bool:
+        """Most of the links that it has up have only just come up, and have not been doing so again and again."""
         up = [link for link in self._snapshot.fabric.links_of(device) if self.link_up(link)]
-        return 2 * sum(self.fell(link, intervals) for link in up) > len(up)
+        return 2 * sum(self.fell(link, intervals) and len(self.falls(link)) <= BOOT_FALLS for link in up) > len(up)
 
-    def restarted(self, device: str, intervals: float) -> bool:
-        """By its boot id, or else by its links."""
+    def rebooted(self, device: str, intervals: float) -> bool:
+        """By its boot id or its uptime."""
         reading = self._snapshot.readings.links.get(device)
-        since = self._snapshot.now - intervals * self._snapshot.interval
-        return (reading is not None and reading.rebooted > since) or self.booting(device, intervals)
+        return reading is not None and reading.rebooted > self._snapshot.now - intervals * self._snapshot.interval
 
     def unless_shut(self, finding: Finding, links: Iterable[Link]) -> Finding:
         """Muted, if each of these links has a port that was shut on purpose."""
@@ -119,7 +127,12 @@ class Witnesses:
         """Whether a NIC's link is down on a node that is running: not off, and not still booting."""
         if self.link_up(link) is not False:
             return False
-        since = max(self.last_up(link.lower, link.upper), self._snapshot.now - BOOT_INTERVALS * self._snapshot.interval)
+        node, last_up = link.lower.device, self.last_up(*link.ends)
+        settled = self._snapshot.now - BOOT_INTERVALS * self._snapshot.interval
+        # With no other leaf to show that it runs, it must have gone on answering for longer than a driver's restart.
+        if last_up < settled and self.answering(node) and all(x.switch == link.switch for x in self.node_links(node)):
+            return not self.rebooted(node, 2 * BOOT_INTERVALS)
+        since = max(last_up, settled)
         return any(
             state.up_since <= since
             for other in self.node_links(link.lower.device)
@@ -143,7 +156,7 @@ class Witnesses:
         fallen = [far for far in down if far in voters]
         return Side(up, down, fallen, not up and 2 * len(fallen) >= len(voters), denied, not working)
 
-    def _last(self, end: Endpoint | None) -> LinkState | None:
+    def _read_last(self, end: Endpoint | None) -> LinkState | None:
         reading = self._snapshot.readings.links.get(end.device) if end else None
         return reading.link_state(end) if end and reading else None
 
@@ -153,3 +166,6 @@ class Witnesses:
 
     def last_up(self, *ends: Endpoint | None) -> float:
         return max((state.last_up for end in ends if (state := self._last(end))), default=float("-inf"))
+
+
+witnesses_of = lru_cache(maxsize=1)(Witnesses)

@@ -1,7 +1,7 @@
 """Writes history as it happens: each job's run, each finding's episode, and when raild itself was watching."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from raild.counters import activity
@@ -80,26 +80,23 @@ class Chronicle:
             self._to_save, self._saved_at = self.entries(), unix_time
 
     def _episode(self, snapshot: Snapshot, before: Episode | None, finding: Finding, unix_time: float) -> Episode:
-        order = list(Severity)
-        worse = before is None or order.index(finding.severity) < order.index(before.finding.severity)
-        if before is None or worse:
-            cables = evidence.cables(snapshot, scope.links_of(snapshot.fabric, finding))
-            episode = Episode(finding, before.start if before else finding.since, unix_time, cables=cables)
-        else:
-            episode = replace(before, end=unix_time)
-        jobs = {job.job_id: job for found in _both(before, finding) for job in found.impact.jobs}
-        if worse or len(jobs) > len(episode.finding.impact.jobs):
-            self._saved_at = float("-inf")
-            nodes = dict.fromkeys(node for found in _both(before, finding) for node in found.impact.nodes)
-            impact = Impact(tuple(nodes), tuple(jobs.values()))
-            episode = replace(episode, finding=replace(episode.finding, impact=impact))
-        return episode
+        was = before.finding if before else finding
+        nodes = dict.fromkeys((*was.impact.nodes, *finding.impact.nodes))
+        jobs = {job.job_id: job for job in (*was.impact.jobs, *finding.impact.jobs)}
+        change = _gravity(finding) - _gravity(was)
+        kept = replace(finding if change >= 0 else was, impact=Impact(tuple(nodes), tuple(jobs.values())))
+        if before and change <= 0 and len(jobs) == len(was.impact.jobs):
+            return replace(before, finding=kept, end=unix_time)
+        self._saved_at = float("-inf")
+        cables = evidence.cables(snapshot, scope.links_of(snapshot.fabric, finding))
+        # The ranks of a job that has since ended are not lost to those of a later one.
+        cables = before.cables if before and change <= 0 and was.impact.jobs else cables
+        return Episode(kept, before.start if before else finding.since, unix_time, cables=cables)
 
 
-def _both(before: Episode | None, finding: Finding) -> Iterator[Finding]:
-    if before:
-        yield before.finding
-    yield finding
+def _gravity(finding: Finding) -> int:
+    order = list(Severity)
+    return -len(order) * order.index(finding.severity) - order.index(finding.own_severity)
 
 
 def _turn(run: Run, now: Activity, unix_time: float) -> Run:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from raild.detect import scope
 from raild.detect.snapshot import Snapshot
-from raild.detect.witnesses import Witnesses
+from raild.detect.witnesses import Witnesses, witnesses_of
 from raild.formats.wording import hosts
 from raild.model import signals
 from raild.model.fabric import Link
@@ -17,7 +18,7 @@ _GAUGES = (signals.UP, signals.ENABLED, signals.SPEED)
 
 def cables(snapshot: Snapshot, links: Sequence[Link]) -> tuple[Cable, ...]:
     """Those that are down first."""
-    fabric, witnesses, kept = snapshot.fabric, Witnesses(snapshot), []
+    fabric, witnesses, kept = snapshot.fabric, witnesses_of(snapshot), []
     for link in sorted(links, key=lambda link: snapshot.readings.link_up(link) is not False)[:MAX_CABLES]:
         nic = None if link.is_uplink else fabric.nic_of(link)
         rail = nic.rail if nic else fabric.switches[link.lower.device].rail
@@ -54,18 +55,24 @@ def lacking(snapshot: Snapshot, job_id: str) -> Iterator[str]:
         yield "raild knows of no GPU in this job"
     leaves = [fabric.switches[name] for name in {link.switch or "" for link in links} if name in fabric.switches]
     uplinks = [] if job_id in placement.local else [link for leaf in leaves for link in leaf.uplinks]
+    ports = [*(link.upper for link in links if link.port), *(end for link in uplinks for end in link.ends)]
+    down = {link for link in links if readings.link_up(link) is False and not link.missing}
+    down -= {
+        link
+        for found in snapshot.open.values()
+        if down
+        for link in scope.links_of(fabric, found)
+        if found.kind.endswith("_down")
+    }
     for what, devices in (
         ("the NICs of", [rank.node for rank in ranks if not rank.nics]),
         ("the leaves of", [nic.node for nic in nics if not any(link.switch for link in nic.links)]),
         ("the link states of", [link.lower.device for link in links + uplinks if readings.link_up(link) is None]),
+        ("a verdict on the links that are down on", [link.lower.device for link in down]),
         ("the ACK timeouts of", [n.node for n in nics if readings.value(n.endpoint, signals.ACK_TIMEOUTS) is None]),
         (
             "the counters of",
-            [s.name for s in leaves if readings.value(s.downlinks[0].upper, signals.TRANSMIT_BYTES) is None],
-        ),
-        (
-            "the counters of",
-            [x.switch or "" for x in uplinks if readings.value(x.upper, signals.TRANSMIT_BYTES) is None],
+            [end.device for end in ports if end and readings.value(end, signals.TRANSMIT_BYTES) is None],
         ),
     ):
         if devices:

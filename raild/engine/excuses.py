@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from raild.detect import scope
 from raild.detect.snapshot import Snapshot
-from raild.formats.wording import gigabits, timestamp
+from raild.formats.wording import gigabits, hosts, timestamp
 from raild.model.errors import NotFound
 from raild.model.finding import Finding, Severity
 from raild.model.maintenance import Baseline, Window
@@ -21,7 +21,7 @@ _OF_DEVICES = ("leaf_down", "spine_down", "node_down", "target_unreachable")
 def plan(snapshot: Snapshot, window: Window) -> Window:
     """Fills in what a window's target stands for, and the state to which it should return."""
     if window.target in snapshot.open:
-        return replace(window, finding_id=window.target)
+        return replace(window, finding_id=window.target, members=snapshot.open[window.target].members)
     hardware, readings = find_hardware(snapshot.fabric, window.target), snapshot.readings
     links = (link for link in links_at(snapshot.fabric, hardware) if not link.missing)
     baseline = tuple(Baseline(link.lower, link.upper, readings.link_speed(link)) for link in links)
@@ -31,7 +31,9 @@ def plan(snapshot: Snapshot, window: Window) -> Window:
 
 def covers(snapshot: Snapshot, window: Window, finding: Finding) -> bool:
     where, devices = finding.where, window.hardware.devices
-    if finding.id == window.finding_id or where.node in devices or where.switch in devices:
+    if finding.id == window.finding_id:
+        return set(finding.members) <= set(window.members)
+    if where.node in devices or where.switch in devices:
         return True
     nodes = finding.impact.nodes
     if finding.kind == "node_down" and nodes and all(node in devices or node in snapshot.drained for node in nodes):
@@ -39,8 +41,6 @@ def covers(snapshot: Snapshot, window: Window, finding: Finding) -> bool:
     if finding.kind in _OF_DEVICES:
         return False
     links = scope.links_of(snapshot.fabric, finding)
-    if finding.kind in ("link_down", "leaf_isolated"):
-        links = tuple(link for link in links if not snapshot.readings.link_up(link)) or links
     return bool(links) and all(any(map(window.hardware.has, link.ends)) for link in links)
 
 
@@ -91,7 +91,7 @@ class Excuses:
                 return finding.mute(f"maintenance until {timestamp(window.end)}: {window.reason}")
         if self.accepted.get(finding.id) == finding.summary:
             return finding.mute("the hardware was retired on purpose")
-        node = finding.where.node
-        if node in snapshot.drained and not any(node in nodes for nodes in snapshot.placement.nodes.values()):
-            return finding.mute(f"{node} is drained")
+        nodes = {finding.where.node} if finding.where.node else {end.device for end in finding.members}
+        if nodes and nodes <= snapshot.drained and all(map(nodes.isdisjoint, snapshot.placement.nodes.values())):
+            return finding.mute(f"{hosts(nodes)} {'is' if len(nodes) == 1 else 'are'} drained")
         return finding

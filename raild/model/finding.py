@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from raild.model.fabric import Basis
 from raild.model.names import natural
+from raild.model.observation import Endpoint
 
 
 class Severity(StrEnum):
@@ -69,9 +70,16 @@ class Finding:
     signs: tuple[str, ...] = ()
     # Why it is only info, though the fault is worse: maintenance, a drained node, a port that was shut.
     muted: str = ""
+    unmuted_severity: Severity | None = None
+    # Where it stands for several links of a device: their lower ends.
+    members: tuple[Endpoint, ...] = ()
+
+    @property
+    def own_severity(self) -> Severity:
+        return self.unmuted_severity or self.severity
 
     def mute(self, reason: str) -> "Finding":
-        return replace(self, severity=Severity.INFO, muted=reason)
+        return replace(self, severity=Severity.INFO, muted=reason, unmuted_severity=self.own_severity)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -39,6 +39,8 @@ class Window:
     end: float
     hardware: Hardware = Hardware()  # noqa: RUF009
     finding_id: str = ""
+    # Of that finding. Others that join it later are not covered.
+    members: tuple[Endpoint, ...] = ()
     over: bool = False
     baseline: tuple[Baseline, ...] = ()
     # The ids of the audit's findings at the start.

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raild.counters.history import WINDOW_INTERVALS
-from raild.detect.node_down import SILENT
+from raild.detect.causes import AS_A_RESULT
+from raild.detect.node_down import SILENT, UNPOLLED
 from raild.engine import evidence
 from raild.engine.report import Report
 from raild.formats import history_document
@@ -25,7 +26,6 @@ from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK
 LEAD_INTERVALS = 8
 
 _NOT_FAULTS = ("job_stalled", "target_unreachable", "monitor_blind")
-_CUTS = ("leaf_down", "leaf_isolated", "link_down", "node_down", "pause_storm")
 _TURNS = {
     Doing.COMMUNICATING: "it communicates",
     Doing.STORAGE: "it is quiet, and its nodes use storage",
@@ -36,7 +36,7 @@ _TURNS = {
 
 
 def harmful(finding: Finding) -> bool:
-    return finding.kind not in _NOT_FAULTS and (finding.severity is not Severity.INFO or bool(finding.muted))
+    return finding.kind not in _NOT_FAULTS and finding.own_severity is not Severity.INFO
 
 
 class _Answer(NamedTuple):
@@ -119,8 +119,14 @@ class _Case:
 
 
 def _cuts(finding: Finding) -> bool:
-    cut = finding.kind in _CUTS and bool(finding.muted)
-    return cut or finding.severity is Severity.CRITICAL or finding.kind == "node_down"
+    return finding.own_severity is Severity.CRITICAL or finding.kind == "node_down"
+
+
+def _slows(finding: Finding) -> bool:
+    """Losing some of the ways between switches costs nothing while the others have room."""
+    spare = finding.kind == "spine_down" or (finding.kind == "link_down" and not finding.where.node)
+    on_nics = any(end.nic_port for end in finding.members)
+    return not spare or on_nics or any(line.startswith(AS_A_RESULT) for line in finding.evidence)
 
 
 def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | None) -> Document:
@@ -162,13 +168,17 @@ def _answer(case: _Case) -> _Answer:
     if cuts and SILENT in cuts[0].finding.signs:
         found = cuts[0].finding
         return _Answer(NOT_NETWORK, f"{name} has lost a node: {found.summary}", _step(cuts[0]), cuts)
+    if cuts and UNPOLLED in cuts[0].finding.signs:
+        return _Answer(CANNOT_TELL, cuts[0].finding.summary, _step(cuts[0]), cuts)
     if cuts:
         late = case.stopped and not timeouts and cuts[0].start > case.stopped + LEAD_INTERVALS * interval
         aside = "; the job had gone quiet before that, so it may have a second problem" if late else ""
         return _Answer(NETWORK, f"{cuts[0].finding.summary}{aside}", _step(cuts[0]), cuts)
     if case.live and (suspects := _suspects(case)):
         return _Answer(CANNOT_TELL, f"raild suspects that {suspects[0].summary}", "Ask again in a minute.")
-    present = [episode for episode in case.faults if not episode.over or episode.end >= case.at]
+    present = [
+        episode for episode in case.faults if (not episode.over or episode.end >= case.at) and _slows(episode.finding)
+    ]
     if causes := case.faults if timeouts else present if case.talking else []:
         effect = "has lost packets" if timeouts else "communicates, but is probably slowed"
         return _Answer(NETWORK, f"{name} {effect}: {causes[0].finding.summary}", _step(causes[0]), causes)
@@ -185,7 +195,7 @@ def _answer(case: _Case) -> _Answer:
         doing = "is quiet while its nodes use storage, as in a checkpoint"
     else:
         doing = f"has sent nothing since {timestamp(case.stopped)}" if case.stopped else "has not been seen to send"
-    links = "the faults on its links would slow it but not stop it" if case.faults else "its links are up and clean"
+    links = "the faults on its path are not ones that would stop it" if case.faults else "its links are up and clean"
     summary = f"{name} {doing}, {'and' if case.talking else 'but with no ACK timeouts, and'} {links}"
     return _Answer(NOT_NETWORK, summary, f"Look at its ranks: their GPUs, data loading and storage. {read_log}")
 
