@@ -110,11 +110,16 @@ async def test_answer_outlives_the_job_the_fault_and_the_daemon(tmp_path):
         await desk.ask(job_id=4242)
 
 
-async def test_job_that_dies_before_the_finding_opens_is_still_tied_to_it(tmp_path):
-    desk = Desk(tmp_path, "link-down").run(1.2)
+@pytest.mark.parametrize("scenario", ["link-down", "leaf-down"])
+@pytest.mark.parametrize("lives_on", [0, 1.2])
+async def test_job_that_dies_before_the_finding_opens_is_still_tied_to_it(tmp_path, scenario, lives_on):
+    desk = Desk(tmp_path, scenario).run(lives_on)
     desk.cluster.jobs.pop(0)
     desk.cluster.changed()
-    assert await desk.run(6).verdict() == "network"
+    assert "not_network" not in [await desk.run(0.5).verdict() for _ in range(12)][2:]
+    answer = await desk.ask(job_id=4242)
+    assert (answer["verdict"], 3 in [row["rank"] for row in answer["chain"]]) == ("network", True)
+    assert "slowed" not in answer["summary"] and (await desk.ask(past.history, job_id=4242))["findings"]
 
 
 async def test_id_that_recurs_is_another_job(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from raild.engine import orders
 from raild.model.errors import RaildError
 from raild.model.maintenance import Window
+from raild.serve.past import preview
 from raild.sim.hardware import Shape
 from tests.fabrics import Plant
 from tests.lab.daemon import Raild
@@ -38,7 +39,9 @@ def problems(rig):
 
 def test_window_mutes_its_hardware_alone_survives_a_restart_and_ends_by_itself():
     rig = Rig().run(2)
-    assert [(job.job_id, job.ranks) for job in add(rig, "LEAF4").impact.jobs] == [("42", (3, 7, 11, 15))]
+    assert [(job["job_id"], job["ranks"]) for job in preview(*add(rig, "LEAF4"))["impact"]["jobs"]] == [
+        ("42", (3, 7, 11, 15))
+    ]
     rig.off.add("leaf4")
     rig.cut.add(rig.wire("gpu1", 0))
     assert told(rig.run(5)) == told(rig.restart()) == [("link_down", "critical"), ("leaf_down", "info")]
@@ -132,6 +135,13 @@ def test_forgetting_on_infiniband():
     assert (watch.kinds, "gpu4" in fabric.nodes, "spine2" in fabric.switches) == ([], False, False)
 
 
+def test_what_cannot_be_seen_is_not_forgotten():
+    rig = Rig().run(2)
+    rig.silent |= set(rig.polled)
+    with pytest.raises(RaildError, match="cannot see the links of gpu1"):
+        forget(rig.run(5), "gpu1")
+
+
 def test_only_a_held_finding_can_be_forgotten():
     rig = Rig().run(2)
     rig.cut.add(rig.wire("gpu2", 3))
@@ -156,6 +166,7 @@ def test_commands_against_a_daemon(tmp_path):
 
         wait_for(lambda: [job["rank_basis"] for job in raild.api("jobs")["jobs"]] == ["observed"] * 2, "RAS")
         wait_for(lambda: len(raild.values("raild_link_up")) == 16 and raild.api("status")["ready"], "the map")
+        assert "would hit: job 4242" in answer("maintenance", "add", "leaf01", "--for=1h", "--reason=x", "--dry-run")
         reason = "new [bold]cable[/bold] \x1b[2J"
         added = answer("maintenance", "add", "gpu002:mlx5_1", "--for", "2h", "--reason", reason)
         assert "would hit: job 4242, rank 3" in added

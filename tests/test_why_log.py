@@ -18,7 +18,7 @@ from raild.formats import fabric_document, log_records, nccl_log
 from raild.model.errors import RaildError
 from raild.serve.app import application
 from raild.serve.site import Site
-from raild.triage.log import explain
+from raild.triage.log import explain, with_job
 from tests.corpus import shared
 from tests.fabrics import Plant
 from tests.rig import Rig
@@ -386,10 +386,10 @@ def why(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
 
-        def run(data, paths=("-",), url_given=False, **options):
+        def run(data, paths=("-",), **options):
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
             monkeypatch.setattr(why_log, "DEFAULT_URL", url)
-            usual = {"job": None, "at": None, "url": url * url_given, "fabric_files": [], "as_json": False}
+            usual = {"job": None, "at": None, "url": None, "fabric_files": [], "as_json": False}
             return why_log.explain(paths, **usual | options)
 
         yield run
@@ -398,8 +398,6 @@ def why(monkeypatch):
 def test_exit_status_without_a_daemon(why, capsys):
     assert [why(line.encode()) for line in (CUDA, lost(1, 2), timeout(1))] == [0, 1, 2]
     assert len(capsys.readouterr().err.splitlines()) == 3
-    with pytest.raises(RaildError, match="no raild answers"):
-        why(CUDA.encode(), url_given=True)
 
 
 @pytest.mark.parametrize(
@@ -448,3 +446,19 @@ async def test_the_daemon_gives_the_map_the_findings_and_assumed_ranks(why, caps
         (None, None),
     ]
     assert [found["kind"] for found in assumed["findings"]] == ["leaf_down"]
+
+
+@pytest.mark.parametrize(
+    ("line", "nodes", "verdict"),
+    [(CUDA, "gpu2", "cannot_tell"), (timeout(1), "gpu2", "network"), (CUDA, "gpu7", "not_network")],
+)
+def test_fault_that_the_daemon_saw_under_the_job_is_never_cleared_by_its_log(line, nodes, verdict):
+    answer = {
+        "job": {"job_id": "42", "nodes": [nodes]},
+        "verdict": "network",
+        "summary": "x",
+        "next_step": "y",
+        "findings": [],
+    }
+    report = with_job(explain(read([*start(), line]), FABRIC), answer)
+    assert (report["verdict"], any("right job" in lack for lack in report["lacking"])) == (verdict, nodes == "gpu7")

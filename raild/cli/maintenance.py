@@ -33,7 +33,11 @@ def add(
         raise RaildError("--for should be a duration with its unit, such as 30m or 2h")
     if not reason.strip():
         raise RaildError("--reason should say what is being done, for whoever is on call")
-    answer = order(daemon_url(url, config), "maintenance_add", target, seconds=seconds, reason=reason, dry_run=dry_run)
+    url = daemon_url(url, config)
+    if dry_run:
+        answer = ask(url, "maintenance", target=target)
+    else:
+        answer = order(url, "maintenance_add", target, seconds=seconds, reason=reason)
     if as_json:
         terminal.print_json(answer)
         return

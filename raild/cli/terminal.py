@@ -86,7 +86,11 @@ def fabric_line(fabric: dict[str, Any]) -> str:
 def show_verdict(document: dict[str, Any]) -> None:
     verdict = VERDICTS[document["verdict"]]
     say(f"{verdict.heading}: {document['summary']}", verdict.style)
-    say(f"next step: {document['next_step']}")
+    step, sbatch, options = document["next_step"].partition(" sbatch ")
+    say(f"next step: {step}")
+    if sbatch:
+        # Never wrapped, so that it can be copied.
+        print(f"  sbatch {printable(options)}")
 
 
 def show_finding(finding: dict[str, Any], *, dated: bool = True) -> None:

@@ -33,14 +33,12 @@ def explain(
     """Print the report and return the exit status. The path "-" is standard input."""
     fabric = fabric_input.from_files(fabric_files, None) if fabric_files else None
     log = _read(paths)
-    findings, ranks, lacking = [], [], []
+    findings, ranks, lacking, of_job = [], [], [], None
     if fabric is None:
-        url_given, url = bool(url), url or DEFAULT_URL
+        url = url or DEFAULT_URL
         try:
             mapped, answer = ask(url, "fabric"), ask(url, "findings")
         except RaildError as error:
-            if url_given:
-                raise
             print(f"raild: going by the log alone: {printable(str(error))}", file=sys.stderr)
         else:
             fabric, findings = fabric_document.load(mapped), answer["findings"]
@@ -50,12 +48,16 @@ def explain(
                 findings = ask(url, "why", at=at)["findings"]
             if job:
                 with contextlib.suppress(RaildError):
-                    findings = ask(url, "why", job_id=job, at=at)["findings"]
+                    of_job = ask(url, "why", job_id=job, at=at)
+                    findings = of_job["findings"] + [
+                        f for f in findings if f["id"] not in {e["id"] for e in of_job["findings"]}
+                    ]
                 try:
                     ranks = [row for row in ask(url, "locate", job_id=job)["links"] if row["rank"] is not None]
                 except RaildError as error:
                     lacking.append(f"the scheduler's ranks: {error}")
     document = triage.explain(log, fabric, findings, ranks, lacking)
+    document = triage.with_job(document, of_job) if of_job else document
     if as_json:
         terminal.print_json(document)
     else:

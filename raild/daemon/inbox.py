@@ -20,6 +20,7 @@ from raild.formats.fabric_document import Document
 from raild.model.errors import RaildError
 from raild.model.maintenance import INBOX_VERSION, Window
 from raild.model.names import printable
+from raild.serve.past import preview
 
 log = logging.getLogger("raild")
 
@@ -37,7 +38,6 @@ class _Request(BaseModel):
     user: _Text = ""
     reason: _Text = ""
     seconds: Annotated[float, Field(ge=0)] = 0
-    dry_run: bool = False
 
 
 class Inbox:
@@ -79,8 +79,7 @@ class Inbox:
         except Exception:
             log.exception("a request failed; please report this")
             return {"error": "the daemon failed at this request; see its log"}
-        if not request.dry_run:
-            log.info("%s: %s %s %s", request.user, request.action, request.target, request.reason)
+        log.info("%s: %s %s %s", request.user, request.action, request.target, request.reason)
         return answer
 
     def _obey(self, request: _Request) -> Document:
@@ -99,12 +98,7 @@ class Inbox:
         if not 0 < request.seconds <= MAX_WINDOW_SECONDS:
             raise RaildError("a window lasts at most 90 days; for hardware that is gone for good, use `raild forget`")
         about = (request.target, request.reason, request.user, unix_time, unix_time + request.seconds)
-        planned = orders.open_window(engine, now, Window(f"m-{secrets.token_hex(3)}", *about), dry_run=request.dry_run)
-        return {
-            "window": history_document.window(planned.window),
-            **finding_document.impact(planned.impact),
-            "findings": list(map(finding_document.dump, planned.covered)),
-        }
+        return preview(*orders.open_window(engine, now, Window(f"m-{secrets.token_hex(3)}", *about)))
 
 
 def _reply(request: Path, answer: Document) -> None:

@@ -26,6 +26,8 @@ CLEAR_HOLD = 1.5
 # A link that keeps falling must stay up for longer, or it would page at each fall.
 FLAPPING_CLEAR_HOLD = 12.0
 MANY_AT_SWITCH, MANY_AT_NODE = 4, 2
+# Among a finding's signs: its ends disagree; or some GPU has no other link.
+DISPUTED, CUT = "disputed", "cut"
 
 # A device, and whether these are its links upward.
 _Side = tuple[str, bool]
@@ -48,7 +50,7 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         elif (
             _disputed(witnesses, link)
             and _known(snapshot, link)
-            and not (id in snapshot.open and snapshot.open[id].signs)
+            and not (id in snapshot.open and DISPUTED in snapshot.open[id].signs)
         ):
             # It is coming back, and one end has yet to say so.
             yield unknown(id)
@@ -178,9 +180,8 @@ def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: 
         evidence.append("the same GPUs have another link that is up, so they run at half bandwidth with no backup")
     where = scope.where_device(fabric, side[0]) if side else scope.where_link(fabric, first)
     severity = Severity.CRITICAL if hurting and not disputed else Severity.WARNING
-    finding = Finding(
-        id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=("disputed",) * disputed
-    )
+    signs = (DISPUTED,) if disputed else (CUT,) * bool(cut)
+    finding = Finding(id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=signs)
     finding = replace(finding, members=tuple(link.lower for link in links if side))
     if paged and not finding.impact.jobs:
         finding = replace(finding, evidence=(*evidence, "the jobs that it hit have ended"))

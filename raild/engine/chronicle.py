@@ -16,7 +16,7 @@ from raild.model.inventory import Role
 from raild.model.job import JobKey
 from raild.topology.ranks import Placement
 
-MAX_TURNS = 200
+MAX_TURNS, MAX_DEPARTURES = 200, 16
 # What has ended stays in memory until this much has ended after it, which gives the disk time to take it.
 MAX_RECENT = 2000
 # An entry in which only the time has moved is handed over for saving once in this many intervals.
@@ -31,6 +31,9 @@ class Chronicle:
         self._ended: deque[Entry] = deque(maxlen=MAX_RECENT)
         self._to_save: tuple[Entry, ...] = ()
         self._saved_at = float("-inf")
+        self._placement: Placement | None = None
+        # A fault can kill a job before its finding opens. Of jobs that ended of late: when, which, and where.
+        self._departed: deque[tuple[float, set[str], Placement]] = deque(maxlen=MAX_DEPARTURES)
         for entry in entries:
             if entry.over or isinstance(entry, Watch):
                 self.close(entry)
@@ -63,6 +66,9 @@ class Chronicle:
             self._runs[job.key] = replace(_turn(run, now, unix_time), job=job)
         for run in before.values():
             self.close(run)
+        if before and self._placement:
+            self._departed.append((unix_time, {run.job.job_id for run in before.values()}, self._placement))
+        self._placement = placement
         return {run.job.job_id: run.activity for run in self._runs.values()}
 
     def record(self, snapshot: Snapshot, findings: Iterable[Finding], unix_time: float) -> None:
@@ -80,6 +86,7 @@ class Chronicle:
             self._to_save, self._saved_at = self.entries(), unix_time
 
     def _episode(self, snapshot: Snapshot, before: Episode | None, finding: Finding, unix_time: float) -> Episode:
+        before = before or self._with_departed(snapshot, finding, unix_time)
         was = before.finding if before else finding
         nodes = dict.fromkeys((*was.impact.nodes, *finding.impact.nodes))
         jobs = {job.job_id: job for job in (*was.impact.jobs, *finding.impact.jobs)}
@@ -92,6 +99,18 @@ class Chronicle:
         # The ranks of a job that has since ended are not lost to those of a later one.
         cables = before.cables if before and change <= 0 and was.impact.jobs else cables
         return Episode(kept, before.start if before else finding.since, unix_time, cables=cables)
+
+    def _with_departed(self, snapshot: Snapshot, finding: Finding, unix_time: float) -> Episode | None:
+        """A new finding as it would have been with the jobs that ran on its links when it began."""
+        links = scope.links_of(snapshot.fabric, finding)
+        for ended, job_ids, placement in self._departed:
+            then = replace(snapshot, placement=placement)
+            if ended >= finding.since - 2 * snapshot.interval and job_ids & (hit := scope.impact(then, links)).job_ids:
+                self._saved_at = float("-inf")
+                return Episode(
+                    replace(finding, impact=hit), finding.since, unix_time, cables=evidence.cables(then, links)
+                )
+        return None
 
 
 def _gravity(finding: Finding) -> int:

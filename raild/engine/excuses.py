@@ -73,7 +73,8 @@ class Excuses:
     def named(self, name: str) -> list[Window]:
         if found := [window for window in self.windows.values() if name in (window.id, window.target)]:
             return found
-        raise NotFound(f"no open maintenance window is called {name}; see `raild maintenance list`")
+        others = ", ".join(f"{window.id} ({window.target})" for window in self.windows.values())
+        raise NotFound(f"no open maintenance window is called {name}" + f"; open are {others}" * bool(others))
 
     def end(self, snapshot: Snapshot, window: Window, unix_time: float) -> Window:
         del self.windows[window.id]

@@ -9,18 +9,10 @@ from raild.engine.engine import Engine
 from raild.formats.wording import hosts
 from raild.model.errors import RaildError
 from raild.model.fabric import Basis, Link
-from raild.model.finding import Finding, Impact
+from raild.model.finding import Finding
 from raild.model.maintenance import Window
 from raild.topology import forgetting
 from raild.topology.lookup import find_hardware, links_at
-
-
-class Planned(NamedTuple):
-    window: Window
-    # Of taking its hardware away.
-    impact: Impact
-    # The open findings that it mutes.
-    covered: list[Finding]
 
 
 class Forgotten(NamedTuple):
@@ -36,14 +28,10 @@ def _settled(engine: Engine, now: float, unix_time: float) -> Snapshot:
     return engine.snapshot(now, unix_time)
 
 
-def open_window(engine: Engine, now: float, wanted: Window, *, dry_run: bool = False) -> Planned:
+def open_window(engine: Engine, now: float, wanted: Window) -> tuple[Snapshot, Window]:
     snapshot = _settled(engine, now, wanted.start)
-    window = excuses.plan(snapshot, wanted)
-    if not dry_run:
-        engine.excuses.windows[window.id] = window
-    known = snapshot.open.get(window.finding_id)
-    impact = known.impact if known else scope.impact(snapshot, links_at(snapshot.fabric, window.hardware))
-    return Planned(window, impact, [f for f in snapshot.open.values() if excuses.covers(snapshot, window, f)])
+    window = engine.excuses.windows[wanted.id] = excuses.plan(snapshot, wanted)
+    return snapshot, window
 
 
 def end_windows(engine: Engine, now: float, unix_time: float, name: str) -> list[Window]:
@@ -65,6 +53,8 @@ def forget(engine: Engine, now: float, unix_time: float, target: str) -> Forgott
     links = links_at(fabric, hardware)
     if up := [link for link in links if snapshot.readings.link_up(link)]:
         raise RaildError(f"{scope.describe(fabric, up[0])} is up; raild forgets only what is gone")
+    if links and all(snapshot.readings.link_up(link) is None for link in links):
+        raise RaildError(f"raild cannot see the links of {target}, so it cannot tell that they are gone")
     if declared := [link.lower.device for link in links if link.basis is Basis.DECLARED]:
         raise RaildError(f"the cabling table has these links, of {hosts(declared)}; take their rows out, and reload")
     ends = {end for link in links for end in link.ends}

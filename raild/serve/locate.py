@@ -2,6 +2,7 @@
 
 import difflib
 import ipaddress
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -61,6 +62,8 @@ def by_rank(report: Report, job_id: str, rank: int | None) -> list[Document]:
 
 
 def by_name(report: Report, name: str) -> list[Document]:
+    if with_port := re.fullmatch(r"(.+?)(?:%\S+)?<\d+>|(\d+(?:\.\d+){3}):\d+", name):
+        name = with_port[1] or with_port[2]
     on_nic = report.snapshot.placement.ranks_on
     rows = [_row(report, rank, nic, link) for nic, link in _wires(report, name) for rank in _or_none(on_nic(nic))]
     rows = rows or list(_trunks(report, name))

@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
-from raild.formats import history_document, when
+from raild.detect import scope
+from raild.detect.snapshot import Snapshot
+from raild.engine import excuses
+from raild.formats import finding_document, history_document, when
 from raild.formats.fabric_document import Document
 from raild.formats.wording import timestamp
 from raild.model.errors import FormatError, NotFound
@@ -12,6 +15,7 @@ from raild.model.history import Entry, Episode, Run, Watch
 from raild.model.maintenance import Window
 from raild.serve.documents import blind_spots
 from raild.serve.site import Site
+from raild.topology.lookup import links_at
 from raild.triage import job, moment
 
 _E = TypeVar("_E", bound=Entry)
@@ -55,9 +59,26 @@ async def history(site: Site, query: Mapping[str, str]) -> Document:
     }
 
 
-async def maintenance(site: Site, _: Mapping[str, str]) -> Document:
+async def maintenance(site: Site, query: Mapping[str, str]) -> Document:
+    if "target" in query:
+        now = site.report.unix_time
+        return preview(
+            site.report.snapshot, excuses.plan(site.report.snapshot, Window("", query["target"], "", "", now, now))
+        )
     windows = await _between(site, Window, site.report.unix_time - 7 * DAY, math.inf)
     return {"windows": list(map(history_document.window, windows))}
+
+
+def preview(snapshot: Snapshot, window: Window) -> Document:
+    """Whom taking a window's hardware away would hit, and the open findings that it mutes."""
+    known = snapshot.open.get(window.finding_id)
+    impact = known.impact if known else scope.impact(snapshot, links_at(snapshot.fabric, window.hardware))
+    covered = (found for found in snapshot.open.values() if excuses.covers(snapshot, window, found))
+    return {
+        "window": history_document.window(window),
+        **finding_document.impact(impact),
+        "findings": list(map(finding_document.dump, covered)),
+    }
 
 
 async def why(site: Site, query: Mapping[str, str]) -> Document:
@@ -84,7 +105,7 @@ async def why(site: Site, query: Mapping[str, str]) -> Document:
         stale = "; its job list is out of date, see `raild status`" if report.jobs_stale else ""
         raise NotFound(f"raild has not seen job {job_id} run{f' by {timestamp(at)}' if at else ''}{stale}")
     run = runs[-1]
-    episodes = await _between(site, Episode, run.start, run.end + report.snapshot.interval)
+    episodes = await _between(site, Episode, run.start, run.end + job.SLACK_INTERVALS * report.snapshot.interval)
     # The engine may have moved on while the disk was read.
     running = site.report.snapshot.placement.jobs.get(run.job.job_id)
     return job.explain(site.report, run, episodes, at or (None if running or run.over else run.end))

@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raild.counters.history import WINDOW_INTERVALS
+from raild.detect import scope
 from raild.detect.causes import AS_A_RESULT
+from raild.detect.link_down import CUT
 from raild.detect.node_down import SILENT, UNPOLLED
 from raild.engine import evidence
 from raild.engine.report import Report
@@ -24,6 +26,7 @@ from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK
 
 # A fault counts from this many intervals before the job fell quiet, and raild must have watched for as long.
 LEAD_INTERVALS = 8
+SLACK_INTERVALS = 3
 
 _NOT_FAULTS = ("job_stalled", "target_unreachable", "monitor_blind")
 _TURNS = {
@@ -85,20 +88,23 @@ class _Case:
 
     @cached_property
     def own(self) -> list[Episode]:
-        """Those on its nodes that name it, or that began as it died and opened too late to. Ids recur."""
+        """Those that name it and are on its nodes: ids recur."""
         nodes = HostNames((allocation.node, allocation.node) for allocation in self.run.job.allocations)
-        last = self.run.end - LEAD_INTERVALS * self.report.snapshot.interval
-        return [
-            episode
-            for episode in self.episodes
-            if self.run.job.job_id in episode.finding.impact.job_ids or (self.run.over and episode.start >= last)
-            if any(map(nodes.find, episode.finding.impact.nodes))
-        ]
+        named = (episode for episode in self.episodes if self.run.job.job_id in episode.finding.impact.job_ids)
+        return [episode for episode in named if any(map(nodes.find, episode.finding.impact.nodes))]
+
+    @cached_property
+    def until(self) -> float:
+        """A fault that ends a job may be first seen a little after the job was last seen."""
+        return self.at + SLACK_INTERVALS * self.report.snapshot.interval * (self.run.over and self.at == self.run.end)
+
+    @cached_property
+    def during(self) -> list[Episode]:
+        return [e for e in self.own if e.start <= self.until and (not e.over or e.end >= self.since)]
 
     @cached_property
     def faults(self) -> list[Episode]:
-        during = (e for e in self.own if e.start <= self.at and (not e.over or e.end >= self.since))
-        return sorted(filter(lambda e: harmful(e.finding), during), key=lambda e: (not _cuts(e.finding), e.start))
+        return sorted((e for e in self.during if harmful(e.finding)), key=lambda e: (not _cuts(e.finding), e.start))
 
     @cached_property
     def lacking(self) -> list[str]:
@@ -119,7 +125,7 @@ class _Case:
 
 
 def _cuts(finding: Finding) -> bool:
-    return finding.own_severity is Severity.CRITICAL or finding.kind == "node_down"
+    return finding.own_severity is Severity.CRITICAL or finding.kind == "node_down" or CUT in finding.signs
 
 
 def _slows(finding: Finding) -> bool:
@@ -133,7 +139,7 @@ def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | N
     """`episodes` are those of the run's time."""
     case = _Case(report, run, episodes, min(at or run.end, run.end), at is None and not run.over)
     answer, job = _answer(case), run.job
-    exclude = _exclude(report, answer.causes)
+    exclude = _exclude(report, [allocation.node for allocation in job.allocations], answer.causes)
     restart = f" To restart it clear of the fault: sbatch --exclude={exclude}" if exclude else ""
     return {
         "verdict": answer.verdict,
@@ -152,7 +158,7 @@ def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | N
         },
         "rank_basis": job.rank_basis,
         "findings": [
-            history_document.episode(e) for e in (*answer.causes, *(f for f in case.faults if f not in answer.causes))
+            history_document.episode(e) for e in (*answer.causes, *(e for e in case.during if e not in answer.causes))
         ],
         "chain": [row for episode in answer.causes for row in _chain(job.job_id, episode)],
         "timeline": [
@@ -174,14 +180,18 @@ def _answer(case: _Case) -> _Answer:
         late = case.stopped and not timeouts and cuts[0].start > case.stopped + LEAD_INTERVALS * interval
         aside = "; the job had gone quiet before that, so it may have a second problem" if late else ""
         return _Answer(NETWORK, f"{cuts[0].finding.summary}{aside}", _step(cuts[0]), cuts)
-    if case.live and (suspects := _suspects(case)):
-        return _Answer(CANNOT_TELL, f"raild suspects that {suspects[0].summary}", "Ask again in a minute.")
     present = [
         episode for episode in case.faults if (not episode.over or episode.end >= case.at) and _slows(episode.finding)
     ]
     if causes := case.faults if timeouts else present if case.talking else []:
-        effect = "has lost packets" if timeouts else "communicates, but is probably slowed"
+        effect = (
+            "has lost packets" if timeouts else f"{'is' if case.live else 'was'} communicating, but probably slowed"
+        )
         return _Answer(NETWORK, f"{name} {effect}: {causes[0].finding.summary}", _step(causes[0]), causes)
+    if suspects := _suspects(case):
+        return _Answer(CANNOT_TELL, f"raild suspects that {suspects[0].summary}", "Ask again in a minute.")
+    if case.until > case.report.unix_time:
+        return _Answer(CANNOT_TELL, f"{name} has only just ended", "Ask again in a minute.")
     read_log = "Run `raild why --log` on the job's output."
     if timeouts:
         summary = f"{', '.join(timeouts[:4])} had ACK timeouts, but no link is at fault; a peer may have died"
@@ -189,30 +199,41 @@ def _answer(case: _Case) -> _Answer:
     if case.lacking:
         step = f"See `raild status` and `raild check --connect` for what raild cannot read. {read_log}"
         return _Answer(CANNOT_TELL, f"raild has found no fault under {name}, but has not seen enough to clear it", step)
+    was = "is" if case.live else "was"
     if case.talking:
-        doing = "was communicating" if not case.live else "is communicating"
+        doing = f"{was} communicating, and"
     elif case.turns[-1].doing is Doing.STORAGE:
-        doing = "is quiet while its nodes use storage, as in a checkpoint"
+        doing = f"{was} quiet while its nodes used storage, as in a checkpoint, and"
     else:
-        doing = f"has sent nothing since {timestamp(case.stopped)}" if case.stopped else "has not been seen to send"
-    links = "the faults on its path are not ones that would stop it" if case.faults else "its links are up and clean"
-    summary = f"{name} {doing}, {'and' if case.talking else 'but with no ACK timeouts, and'} {links}"
-    return _Answer(NOT_NETWORK, summary, f"Look at its ranks: their GPUs, data loading and storage. {read_log}")
+        doing = f"{was} quiet{f' from {timestamp(case.stopped)}' if case.stopped else ''}, with no ACK timeouts, and"
+    links = "no fault on its path would stop it" if case.faults else f"each of its links {was} up and clean"
+    later = next((e for e in case.own if e.start > case.until and harmful(e.finding)), None)
+    aside = f"; later, at {timestamp(later.start)}, {later.finding.summary}" if later else ""
+    step = f"{'If it is in trouble, look' if case.talking else 'Look'} at its ranks' GPUs, data loading and storage."
+    return _Answer(NOT_NETWORK, f"{name} {doing} {links}{aside}", f"{step} {read_log}")
 
 
 def _suspects(case: _Case) -> list[Finding]:
-    job_id = case.run.job.job_id
-    return [found for found in case.report.suspected if job_id in found.impact.job_ids and harmful(found)]
+    """Faults on its nodes that had begun by then, and are still in their hold."""
+    job, fabric = case.run.job, case.report.snapshot.fabric
+    nodes = HostNames((allocation.node, allocation.node) for allocation in job.allocations)
+
+    def hits(found: Finding) -> bool:
+        if not case.run.over:
+            return job.job_id in found.impact.job_ids
+        return any(nodes.find(link.lower.device) for link in scope.links_of(fabric, found))
+
+    return [f for f in case.report.suspected if (case.live or f.since <= case.until) and harmful(f) and hits(f)]
 
 
 def _step(episode: Episode) -> str:
     if episode.over:
-        return f"That ended at {timestamp(episode.end)}. If the job has not recovered, restart it."
+        return f"That finding ended at {timestamp(episode.end)}. If the job has not recovered, restart it."
     # The finding's own list of nodes to exclude is given once, at the end.
     return episode.finding.action.partition("; to restart one")[0].rstrip(".") + "."
 
 
-def _exclude(report: Report, causes: Sequence[Episode]) -> str:
+def _exclude(report: Report, own: Sequence[str], causes: Sequence[Episode]) -> str:
     """Of the faults that are still there: their nodes, or all the nodes under a lost leaf."""
     fabric, nodes = report.snapshot.fabric, set[str]()
     for found in (episode.finding for episode in causes if not episode.over):
@@ -222,6 +243,11 @@ def _exclude(report: Report, causes: Sequence[Episode]) -> str:
         elif found.where.node and found.kind not in ("congestion", "qp_skew"):
             nodes.add(found.where.node)
         elif found.kind == "node_down" or (found.kind == "link_down" and found.severity is Severity.CRITICAL):
+            nodes.update(found.impact.nodes)
+    # Hardware that was forgotten ends its finding, but leaves a gap.
+    names = HostNames((name, name) for name in own)
+    for found in (flaw.finding for flaw in report.snapshot.audit.flaws if causes):
+        if found.kind in ("nic_missing", "leaf_missing") and any(map(names.find, found.impact.nodes)):
             nodes.update(found.impact.nodes)
     return compress(sorted(nodes, key=natural))
 

@@ -9,10 +9,11 @@ from raild.formats.nccl_errors import Kind
 from raild.formats.nccl_log import Log
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Basis, Fabric
+from raild.model.names import HostNames
 from raild.triage.log_causes import CONSEQUENCES, FATAL, Errors, Event, events_of, sort
 from raild.triage.log_ends import End, Ends
 from raild.triage.log_paths import Path, findings_on, paths_of, shared
-from raild.triage.log_verdict import judge
+from raild.triage.log_verdict import CANNOT_TELL, NETWORK, judge
 
 
 def explain(
@@ -52,6 +53,23 @@ def explain(
             for rank, (node, gpu) in sorted({r.rank: (r.node, r.gpu) for r in ends.ranks}.items())
         ],
     }
+
+
+def with_job(report: Document, answer: Document) -> Document:
+    """Adds what the daemon saw under the job, as /api/v1/why gives it, if the log is that job's."""
+    job, nodes = answer["job"]["job_id"], HostNames((name, name) for name in answer["job"]["nodes"])
+    places = [error["at"] for error in report["first_errors"]] + [
+        group["first"]["at"] for group in report["consequences"]
+    ]
+    if (named := {place["node"] for place in places if place["unit"]}) and not any(map(nodes.find, named)):
+        return report | {"lacking": [*report["lacking"], f"the right job: {job} did not run on {hosts(named)}"]}
+    shown = {found["id"] for found in report["findings"]}
+    report = report | {"findings": report["findings"] + [f for f in answer["findings"] if f["id"] not in shown]}
+    if answer["verdict"] != NETWORK or report["verdict"] == NETWORK:
+        return report
+    verdict = NETWORK if report["verdict"] == CANNOT_TELL else CANNOT_TELL
+    summary = f"Under job {job}, raild saw that {answer['summary']}. By the log alone: {report['summary']}"
+    return report | {"verdict": verdict, "summary": summary, "next_step": answer["next_step"]}
 
 
 def _lacking(log: Log, ends: Ends, errors: Errors, paths: list[Path], common: list[Document]) -> Iterator[str]:

@@ -76,6 +76,11 @@ def shared(paths: Sequence[Path], ends: Ends, writers: set[tuple[str | None, int
             host = part.host or part.name
             # Whoever wrote the whole log is on every path in it.
             return host in hubs and not (logging == {host} and (part.kind == "node" or len(writers) == 1))
+        if part.kind == "switch" and any(
+            not any(p.kind == "switch" for p in _parts(e, ends)) for x in paths for e in x.ends
+        ):
+            # The ends whose leaf is unknown may share one too.
+            return False
         ways = ([End(node, nic.hca) for nic in ends.nics(node) if nic.rail is not None] for node in job)
         return len(writers) != 1 and sum(any(part not in _parts(way, ends) for way in each) for each in ways) > 1
 

@@ -22,18 +22,20 @@ def explain(at: float, episodes: Sequence[Episode], watches: Sequence[Watch], bl
     if faults:
         verdict, step = NETWORK, "For one job's part in it, add --job."
         summary = faults[0].summary + f", and {count(len(faults) - 1, 'more fault')}" * (len(faults) > 1)
+    elif dead := [found for found in findings if harmful(found)]:
+        verdict, summary, step = CANNOT_TELL if lacking else NOT_NETWORK, dead[0].summary, dead[0].action
     elif lacking:
-        verdict, summary = CANNOT_TELL, "raild knows of no fault at that time, but did not see everything"
+        verdict, summary = CANNOT_TELL, "raild knows of no fault, but did not see everything"
         step = "Run `raild why --log` on the output of a job that failed."
     else:
         verdict, summary, step = (
             NOT_NETWORK,
-            "raild saw no fault of the network at that time",
+            "raild saw no fault of the network",
             "For one job, add --job.",
         )
     return {
         "verdict": verdict,
-        "summary": summary,
+        "summary": f"at {timestamp(at)}, {summary}",
         "next_step": step,
         "lacking": lacking,
         "at": timestamp(at),
