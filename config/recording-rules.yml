@@ -21,3 +21,59 @@ groups:
         expr: sum without (unit) (raild_rail_links_down)
       - record: job_id:raild_job_transmit_bytes_per_second:sum
         expr: sum without (rail) (raild_job_transmit_bytes_per_second)
+
+  # The dashboards read these. Each may use those above it, and in a chain of `or` the first that applies wins.
+  # Health is 0 ok, 1 unknown, 2 link down, 3 warning, 4 critical, 5 leaf down: the maximum is the worst.
+  - name: raild-dashboards
+    rules:
+      # 0 watching, 1 blind, 2 starting, 3 stale, 4 not scraped.
+      - record: instance:raild_status:code
+        expr: >-
+          4 * group by (job, instance) (up{job="raild"} == 0)
+          or 3 * group by (job, instance) (raild_snapshot_age_seconds > 3 * raild_interval_seconds)
+          or 2 * group by (job, instance) (raild_ready == 0)
+          or group by (job, instance) (raild_finding{kind="monitor_blind"})
+          or 0 * group by (job, instance) (raild_target_up{source!~"slurm|file"} == 1)
+          or group by (job, instance) (raild_ready)
+      - record: id:raild_health:code
+        expr: 4 * instance:raild_finding:held{severity="critical"} or 3 * instance:raild_finding:held{severity="warning"}
+      - record: switch:raild_health:code
+        expr: >-
+          5 * group by (job, instance, switch) (raild_leaf_up == 0)
+          or max by (job, instance, switch) (id:raild_health:code{switch!="", node=""})
+          or 0 * group by (job, instance, switch) (raild_leaf_up and on (job, instance) instance:raild_status:code == 0)
+          or group by (job, instance, switch) (raild_switch_info)
+      # By the rails of its wires: a top-of-rack leaf has no rail of its own, and serves them all.
+      - record: switch_rail:raild_health:code
+        expr: >-
+          group by (job, instance, unit, rail, switch) (raild_link_info)
+          * on (job, instance, switch) group_left ()
+          (switch:raild_health:code and on (job, instance, switch) raild_switch_info{tier="leaf"})
+      # 1 unless raild is watching, and knows the state of every wire and leaf.
+      - record: unit_rail:raild_unseen:bool
+        expr: >-
+          group by (job, instance, unit, rail) (
+            (raild_rail_links_expected unless raild_rail_links_up + raild_rail_links_down == raild_rail_links_expected)
+            or (raild_rail_links_expected unless on (job, instance) instance:raild_status:code == 0)
+            or (switch_rail:raild_health:code{rail!=""} unless on (job, instance, switch) raild_leaf_up)
+          )
+          or 0 * group by (job, instance, unit, rail) (raild_rail_links_expected)
+      # A finding that names a unit and no rail counts for every rail of the unit.
+      - record: unit_rail:raild_health:code
+        expr: >-
+          max by (job, instance, unit, rail) (
+            id:raild_health:code{rail!=""}
+            or switch_rail:raild_health:code{rail!=""}
+            or group by (job, instance, unit, rail) (raild_rail_links_expected) * on (job, instance, unit) group_left ()
+              max by (job, instance, unit) (id:raild_health:code{unit!="", rail=""})
+            or 2 * group by (job, instance, unit, rail) (raild_rail_links_down > 0)
+            or unit_rail:raild_unseen:bool
+          )
+      - record: source:raild_target_age_seconds:max
+        expr: time() - min by (job, instance, source) (raild_target_last_success_timestamp_seconds)
+      - record: source:raild_target_poll_duration_seconds:max
+        expr: max by (job, instance, source) (raild_target_poll_duration_seconds)
+      - record: source:raild_target_poll_failures:rate1m
+        expr: sum by (job, instance, source) (rate(raild_target_poll_failures_total[1m]))
+      - record: part:raild_target_part_duration_seconds:max
+        expr: max by (job, instance, part) (raild_target_part_duration_seconds)

@@ -3,7 +3,7 @@ rule_files:
   - ../config/recording-rules.yml
   - ../config/alert-rules.yml
 evaluation_interval: 1m
-group_eval_order: [raild-findings, raild-totals, raild-fabric, raild-cabling, raild-itself]
+group_eval_order: [raild-findings, raild-totals, raild-dashboards, raild-fabric, raild-cabling, raild-itself]
 
 tests:
   - name: a dead leaf pages, holds while raild is down and starting, and resolves only when raild says so
@@ -263,6 +263,52 @@ tests:
         exp_samples: [{labels: '{rail="3"}', value: 5}]
       - expr: job_id:raild_job_transmit_bytes_per_second:sum + 0
         exp_samples: [{labels: '{job_id="7"}', value: 3}]
+
+  - name: dashboards
+    interval: 1m
+    input_series:
+      - {series: 'raild_ready{job="raild", instance="a"}', values: 1}
+      - {series: 'raild_target_up{job="raild", instance="a", source="snmp"}', values: 1}
+      - {series: 'up{job="raild", instance="b"}', values: 0}
+      - {series: 'raild_ready{job="raild", instance="c"}', values: 1}
+      - {series: 'raild_rail_links_expected{job="raild", instance="a", unit="u", rail="0"}', values: 2}
+      - {series: 'raild_rail_links_expected{job="raild", instance="a", unit="u", rail="1"}', values: 2}
+      - {series: 'raild_rail_links_expected{job="raild", instance="a", unit="u", rail="2"}', values: 2}
+      - {series: 'raild_rail_links_up{job="raild", instance="a", unit="u", rail="0"}', values: 2}
+      - {series: 'raild_rail_links_down{job="raild", instance="a", unit="u", rail="0"}', values: 0}
+      - {series: 'raild_rail_links_up{job="raild", instance="a", unit="u", rail="1"}', values: 1}
+      - {series: 'raild_rail_links_down{job="raild", instance="a", unit="u", rail="1"}', values: 0}
+      - {series: 'raild_link_info{job="raild", instance="a", unit="u", rail="2", switch="s"}', values: 1}
+      - {series: 'raild_switch_info{job="raild", instance="a", switch="s", tier="leaf"}', values: 1}
+      - {series: 'raild_leaf_up{job="raild", instance="a", switch="s"}', values: 0}
+      - {series: 'raild_finding{job="raild", instance="a", id="1", severity="critical", switch="s"}', values: 1}
+      - {series: 'raild_target_last_success_timestamp_seconds{job="raild", instance="a", source="ssh"}', values: 20 20}
+      - {series: 'raild_target_poll_duration_seconds{job="raild", instance="a", source="ssh"}', values: 2}
+      - {series: 'raild_target_poll_failures_total{job="raild", instance="a", source="ssh"}', values: 0 6}
+      - {series: 'raild_target_part_duration_seconds{job="raild", instance="a", part="qp"}', values: 3}
+    promql_expr_test:
+      - expr: max by (instance) (instance:raild_status:code)
+        exp_samples: [{labels: '{instance="a"}', value: 0}, {labels: '{instance="b"}', value: 4}, {labels: '{instance="c"}', value: 1}]
+      - expr: max by (id) (id:raild_health:code)
+        exp_samples: [{labels: '{id="1"}', value: 4}]
+      - expr: max by (switch) (switch:raild_health:code)
+        exp_samples: [{labels: '{switch="s"}', value: 5}]
+      - expr: max by (rail) (switch_rail:raild_health:code)
+        exp_samples: [{labels: '{rail="2"}', value: 5}]
+      - expr: max by (rail) (unit_rail:raild_unseen:bool)
+        exp_samples: [{labels: '{rail="0"}', value: 0}, {labels: '{rail="1"}', value: 1}, {labels: '{rail="2"}', value: 1}]
+      - expr: max by (rail) (unit_rail:raild_health:code)
+        exp_samples: [{labels: '{rail="0"}', value: 0}, {labels: '{rail="1"}', value: 1}, {labels: '{rail="2"}', value: 5}]
+      - expr: max by (source) (source:raild_target_age_seconds:max)
+        eval_time: 1m
+        exp_samples: [{labels: '{source="ssh"}', value: 40}]
+      - expr: max by (source) (source:raild_target_poll_duration_seconds:max)
+        exp_samples: [{labels: '{source="ssh"}', value: 2}]
+      - expr: max by (source) (source:raild_target_poll_failures:rate1m)
+        eval_time: 1m
+        exp_samples: [{labels: '{source="ssh"}', value: 0.1}]
+      - expr: max by (part) (part:raild_target_part_duration_seconds:max)
+        exp_samples: [{labels: '{part="qp"}', value: 3}]
 
   - name: failures, traffic and jobs
     interval: 1m
