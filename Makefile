@@ -20,7 +20,7 @@ lint: $(VENV)/.installed-dev
 programs:
 	sh tests/install-programs.sh
 
-# Rewrites the files that are made from code: the dashboard, the metric reference and the golden scrape.
+# Rewrites the files that are made from code: the dashboards, the metric reference and the golden scrape.
 generated: $(VENV)/.installed-dev
 	RAILD_REGENERATE=1 $(BIN)/pytest --quiet tests/test_generated.py
 

@@ -1,6 +1,7 @@
 """Files that are made from code. `make generated` rewrites them."""
 
 import os
+from functools import partial
 
 import pytest
 
@@ -34,7 +35,7 @@ def metric_reference():
 FILES = {
     "tests/golden.prom": golden_scrape,
     "docs/metrics.md": metric_reference,
-    "dashboards/rail.json": lambda: generate.files()["rail.json"],
+    **{f"dashboards/{name}.json": partial(generate.text, name) for name in generate.BOARDS},
 }
 
 

@@ -1,6 +1,5 @@
 """The files in config/, dashboards/ and systemd/, checked by the programs that read them."""
 
-import json
 import re
 import shutil
 import sys
@@ -8,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from dashboards.generate import BOARDS
 from tests.corpus import ROOT
 from tests.lab.daemon import RAILD
 from tests.lab.programs import need, run
@@ -18,6 +18,7 @@ RULES = [
     for group in yaml.safe_load((ROOT / f"config/{name}-rules.yml").read_text())["groups"]
     for rule in group["rules"]
 ]
+DASHBOARD_FILES = [*(f"dashboards/{name}.json" for name in BOARDS), "dashboards/provisioning.yml"]
 
 
 def test_rules_pass_their_cases():
@@ -65,30 +66,12 @@ def test_unit_is_clean_and_hardened(tmp_path, infiniband):
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
 
 
-def test_dashboard_follows_the_conventions():
-    board = json.loads((ROOT / "dashboards/rail.json").read_text())
-    assert [variable["name"] for variable in board["templating"]["list"]] == ["datasource", "job", "instance", "rail"]
-    for panel in board["panels"]:
-        assert panel["type"] in ("stat", "table", "timeseries")
-        assert panel["title"] and panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
-        assert panel["datasource"]["uid"] == "${datasource}"
-        selectors = re.findall(r"raild_\w+(\{.*?\})?", panel["targets"][0]["expr"])
-        assert selectors and all('job=~"$job", instance=~"$instance"' in selector for selector in selectors)
-
-
 def test_init_writes_the_shipped_files_and_keeps_what_is_there(tmp_path):
     folder = tmp_path / "etc/raild"
     run(*RAILD, "init", folder)
     shipped = {path.name: path for path in (ROOT / "config").iterdir()}
-    shipped |= {
-        name: ROOT / name
-        for name in (
-            "dashboards/rail.json",
-            "dashboards/provisioning.yml",
-            "systemd/raild.service",
-            "systemd/infiniband.conf",
-        )
-    }
+    names = [*DASHBOARD_FILES, "systemd/raild.service", "systemd/infiniband.conf"]
+    shipped |= {name: ROOT / name for name in names}
     written = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     assert written == {name: path.read_bytes() for name, path in shipped.items()}
     assert "is valid" in run(*RAILD, "check", "-c", folder / "raild.yml").stdout

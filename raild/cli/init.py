@@ -16,7 +16,7 @@ _FOLDERS = {"config": "", "dashboards": "dashboards", "systemd": "systemd"}
 def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write, such as /etc/raild.")],
 ) -> None:
-    """Write a starter configuration, Prometheus and Alertmanager files, the dashboard and the systemd unit.
+    """Write a starter configuration, Prometheus and Alertmanager files, the dashboards and the systemd unit.
 
     A file that is already there is left as it is.
     """

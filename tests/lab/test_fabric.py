@@ -1,14 +1,15 @@
 """An eight-rail fabric of real programs: snmpd, lldpd, sshd, Slurm, Prometheus and Alertmanager."""
 
 import json
-import re
 import signal
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
 
-from tests.corpus import ROOT, shared
+from tests.corpus import shared
+from tests.grafana import View
 from tests.lab import network
 from tests.lab.alerting import Alerting
 from tests.lab.daemon import Raild
@@ -256,22 +257,20 @@ def test_dead_leaf_pages_once_and_the_page_holds_until_it_returns(site):
 
 
 def check_dashboard(alerting, job_id):
-    """Every query of the dashboard, with rail 3 picked while its leaf is dead."""
+    """Rail triage on live scrapes and rules, while the leaf of rail 3 is dead."""
 
-    def filled(query, rail="3"):
-        return query.replace("$job", ".+").replace("$instance", ".+").replace("$rail", rail)
+    def view(rail):
+        return View(alerting.api, "rail", int(time.time()), rail=rail)
 
-    board = json.loads((ROOT / "dashboards/rail.json").read_text())
-    for variable in board["templating"]["list"][1:]:
-        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        values = alerting.api(f"label/{label}/values", **{"match[]": filled(selector)})
-        assert values == {"job": ["raild"], "instance": ["127.0.0.1:17245"], "rail": list("01234567")}[label]
-    queries = {panel["title"]: panel["targets"][0]["expr"] for panel in board["panels"]}
-    results = {title: wait_for(lambda q=query: alerting.query(filled(q)), title) for title, query in queries.items()}
-    assert results["Leaves"] == [({"switch": "leaf06", "unit": "leaf01"}, 0)]
-    assert sorted((row["job_id"], row["rank"], row["hca"], row["port"]) for row, _ in results["Affected ranks"]) == [
-        (job_id, "11", "mlx5_7", "swp2"),
-        (job_id, "3", "mlx5_3", "swp1"),
+    def tiles(rail):
+        return list(map(view(rail).tile, ("raild", "Leaves down", "Links down", "Ranks affected")))
+
+    wait_for(lambda: tiles("3") == [0, 1, 2, 2] and tiles("2") == [0, 0, 0, 0], "the tiles")
+    dead = view("3")
+    assert (dead.options["instance"], dead.options["rail"]) == (["127.0.0.1:17245"], list("01234567"))
+    assert dead.rows("Leaves", "unit", "switch") == [("leaf01", "leaf06", 5)]
+    assert dead.rows("Affected ranks", "job_id", "rank", "hca", "port") == [
+        (job_id, "11", "mlx5_7", "swp2", 2),
+        (job_id, "3", "mlx5_3", "swp1", 2),
     ]
-    assert [results[title][0][1] for title in ("Leaves down", "Links down", "Ranks affected")] == [1, 2, 2]
-    assert alerting.query(filled(queries["Affected ranks"], "2")) == []
+    assert view("2").rows("Affected ranks") == []
