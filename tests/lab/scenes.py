@@ -1,0 +1,129 @@
+"""Healthy and broken fabrics and daemons, each as the last few scrapes of the real engine and exporter."""
+
+from dataclasses import dataclass, replace
+
+from benchmarks.watcher import Watcher
+from raild.model import signals
+from raild.model.inventory import Declarations, PlannedCable, PlannedEnd, Subnet
+from raild.model.job import Allocation, Job, JobList
+from raild.model.observation import Observation, Target, nic
+from raild.model.signals import Scope
+from raild.serve import metrics
+from raild.serve.families import Family
+from raild.serve.site import Site
+from raild.sim.hardware import LAYOUTS, Shape
+from raild.sim.scenarios import SCENARIOS
+from raild.sim.staging import Stage
+from tests.fabrics import Plant
+from tests.rig import JOBS, Rig
+from tests.test_infiniband import Watch
+
+NOW = 1_700_000_000
+TIMES = (NOW - 20, NOW - 10, NOW)
+UP = Family("up", (), "")
+# As a regex, the first would match the second.
+ODD_JOB, OTHER_JOB = r"ns/a.b+c (1)|[x]\&y=7", "ns/aXbc 1"
+
+
+@dataclass
+class _Site(Site):
+    age_seconds: float = 0.0
+
+
+def scrape(report, time, **state):
+    site = _Site(replace(report, unix_offset=time - report.snapshot.now), url="https://raild.example", **state)
+    return [(UP, (), 1), *metrics.of_report(site.report, site), *metrics.of_daemon(site)]
+
+
+def _scrapes(watcher, **state):
+    return [scrape(watcher.run(1).report, time, **state) for time in TIMES]
+
+
+def struck(name, shape):
+    """Run until the scenario's finding is open."""
+    stage = Stage(name, shape, 10)
+    for job in stage.cluster.jobs if name == "qp-skew" else ():
+        # The skew shows only under a job that does little but communicate.
+        job.compute_seconds = 0.03 * job.communication_seconds
+    watcher = Watcher(stage.cluster, loss=0).run(15 if name == "job-stalled" else 3)
+    stage.strike()
+    for _ in range(90):
+        if stage.scenario.kind in (None, *(finding.kind for finding in watcher.run(1).report.findings)):
+            return watcher
+    raise AssertionError(f"{name} was not found")
+
+
+def _simulated():
+    by_kind = {scenario.kind: name for name, scenario in reversed(SCENARIOS.items()) if scenario.kind}
+    for name in by_kind.values():
+        gpus = {"leaf-down": 8, "wrong-unit": 4}.get(name, 2)
+        yield name, _scrapes(struck(name, Shape(gpus=gpus)))
+    for layout in LAYOUTS[1:]:
+        yield layout, _scrapes(struck("leaf-down", Shape(layout, gpus=4)))
+    bonded = _scrapes(struck("leaf-down", Shape(gpus=4, bonded=True)))
+    yield from (("bonded", bonded), ("twin", bonded))
+
+
+def _daemons():
+    watcher = struck("healthy", Shape(gpus=2))
+    healthy = _scrapes(watcher)
+    yield "healthy", healthy
+    yield "stale", [scrape(watcher.report, NOW - 300, age_seconds=time - NOW + 300) for time in TIMES]
+    yield "starting", [scrape(replace(watcher.report, ready=False), time) for time in TIMES]
+    yield "failing", _scrapes(watcher, reload_ok=False, state_ok=False)
+    yield "gone", [healthy[0], [(UP, (), 0)], [(UP, (), 0)]]
+    yield "gone-in-a-fault", [_scrapes(struck("leaf-down", Shape(gpus=2)))[0], [(UP, (), 0)], [(UP, (), 0)]]
+    yield "no-targets", _scrapes(Rig(polled=()))
+
+
+def _rigged():
+    """Counters and jobs that the simulator lacks."""
+    rig = Rig(nodes=2, gpus=2, dual="functions")
+    wire = rig.wire("gpu1", 0)
+    ends = {Scope.NIC: nic("gpu1", wire.name), Scope.NIC_PORT: wire, Scope.SWITCH_PORT: rig.peer[wire]}
+    rig.rates = {(ends[s], signal): 1 for signal in signals.CATALOGUE if signal.counter for s in signal.scopes}
+    rig.jobs = (Job(ODD_JOB, (Allocation("gpu1"),)), Job(OTHER_JOB, (Allocation("gpu2"),)))
+    ingest = rig.engine.ingest
+    rig.engine.ingest = lambda seen: ingest(
+        replace(seen, part_seconds={"sysfs": 0.1}) if isinstance(seen, Observation) else seen, 0.25
+    )
+    yield "every-counter", _scrapes(rig.run(2))
+
+    rig = Rig(gpus=2)
+    rig.jobs = (replace(rig.jobs[0], ordered=False),)
+    yield "unordered", _scrapes(rig.run(2))
+    rig.off.add("leaf2")
+    yield "unordered-leaf-down", _scrapes(rig.run(4))
+
+    rig = Rig(gpus=2).run(2)
+    rig.silent |= {"gpu1", "leaf2", "slurm"}
+    yield "unseen", _scrapes(rig.run(4))
+
+    rig = Rig(gpus=2)
+    rig.declared = {"plan": (PlannedCable(PlannedEnd("leaf1", "swp5"), PlannedEnd("spine2", "swp9")),)}
+    rig.configure()
+    yield "off-plan", _scrapes(rig.run(6))
+
+
+def _infiniband():
+    plant = Plant()
+    watch = Watch(plant)
+    subnet = Target("ib0", "infiniband", "subnet")
+    watch.engine.configure(Declarations(subnets=(Subnet("ib0"),)), [subnet, JOBS], 10)
+    watch.engine.ingest(JobList(JOBS, (Job("7", tuple(map(Allocation, plant.units[0]))),), 0, frozenset()))
+    watch.rates = {(("leaf1", 1), signal): 1000 for signal in (signals.TRANSMIT_WAIT, signals.RECEIVE_BYTES)}
+    yield "infiniband", _scrapes(watch.run(2))
+
+    plant = Plant(units=3, nodes=8)
+    plant.remove("leaf8")
+    plant.anonymise(plant.port("gpu1", 2))
+    plant.exchange(plant.port("gpu2", 0), plant.port("gpu3", 0))
+    for leaf in plant.leaves[2]:
+        plant.cables = {near: far for near, far in plant.cables.items() if near not in plant.uplinks(leaf)[::2]}
+    yield "miscabled", _scrapes(Watch(plant).run(6))
+
+
+def scenes():
+    """The name of an instance, and its samples at each of TIMES."""
+    for group in (_simulated, _daemons, _rigged, _infiniband):
+        yield from group()
