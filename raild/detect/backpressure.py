@@ -17,8 +17,8 @@ from raild.model.observation import Endpoint
 
 # A pause frame stops a link for at most 65,535 quanta of 64 bytes, and is renewed halfway.
 PAUSE_BYTES = 65535 * 64 / 2
-# A tick's length depends on the hardware.
-TICK_SECONDS = 4e-9
+# A tick's length depends on the hardware and is not reported, so waits are a share of this many a second, not of time.
+MOST_WAIT_TICKS = 2.5e8
 # Packets are taken to be as large as RoCE's can be.
 PACKET_BYTES = 4096
 # The share of time from which a hop is worth following, and that of packets marked from which it is overloaded.
@@ -52,7 +52,7 @@ class Hop(NamedTuple):
 class Pressure(NamedTuple):
     """On a hop. Each is None where it cannot be read."""
 
-    # Of its line rate, of time, and of its packets.
+    # Shares: of its line rate, of time, of MOST_WAIT_TICKS, and of its packets.
     utilisation: float | None
     paused: float | None
     waiting: float | None
@@ -89,7 +89,7 @@ def measure(snapshot: Snapshot, hop: Hop) -> Pressure:
     return Pressure(
         utilisation,
         None if paused is None else min(paused, 1),
-        None if ticks is None else min(ticks * TICK_SECONDS, 1),
+        None if ticks is None else ticks / MOST_WAIT_TICKS,
         None if marks is None or sent is None else min(marks * PACKET_BYTES / max(sent, PACKET_BYTES), 1),
         max(drops, default=None),
     )

@@ -1,7 +1,7 @@
 """congestion and pause_storm: one finding at the origin, however far the pauses have spread.
 
 Congestion is a link that is offered more than it can carry. A storm is a device that stops its senders though its own
-links have room. On InfiniBand both are congestion, since the length of a wait is only an estimate.
+links have room. On InfiniBand both are congestion, since the length of a wait is unknown.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from raild.detect import ecmp, scope
-from raild.detect.backpressure import Backpressure, Hop, Origin, Pressure
+from raild.detect.backpressure import MOST_WAIT_TICKS, Backpressure, Hop, Origin, Pressure
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
 from raild.formats.wording import count, hosts
@@ -75,11 +75,12 @@ def _reading(snapshot: Snapshot, hop: Hop, pressure: Pressure) -> str:
     phrases = (
         "at {:.0%} of line rate",
         "paused {:.0%} of the time",
-        "waiting about {:.0%} of the time",
+        "{:,.0f} transmit-wait ticks a second",
         "{:.0%} of packets marked",
         "{:,.0f} drops a second",
     )
-    shown = (phrase.format(value) for phrase, value in zip(phrases, pressure, strict=True) if (value or 0) >= 0.005)
+    values = pressure._replace(waiting=(pressure.waiting or 0) * MOST_WAIT_TICKS)
+    shown = (phrase.format(value) for phrase, value in zip(phrases, values, strict=True) if (value or 0) >= 0.005)
     return f"{sender} to {receiver}: {', '.join(shown)}"
 
 

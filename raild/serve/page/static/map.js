@@ -15,7 +15,7 @@ const HEALTH = {
 // The least percentage of each level above the lowest.
 const SCALES = {
   traffic: { column: 1, steps: [1, 25, 50, 75], meaning: "of line rate, in the busier direction" },
-  congestion: { column: 2, steps: [1, 5, 25, 50], meaning: "of time paused or waiting, or of packets marked" },
+  congestion: { column: 2, steps: [1, 5, 25, 50], meaning: "paused, marked or waiting" },
 };
 const MAX_NAMED = 16;
 

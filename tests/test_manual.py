@@ -1,0 +1,62 @@
+"""The reference pages, against the code."""
+
+import re
+
+import pytest
+import typer.main
+
+from raild.cli import app
+from raild.serve.app import application
+from raild.serve.site import Site
+from raild.sim.scenarios import SCENARIOS
+from tests.corpus import ROOT
+from tests.rig import Rig
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def commands(command=None, name="raild"):
+    command = command or typer.main.get_command(app)
+    yield name, command
+    for verb, child in getattr(command, "commands", {}).items():
+        yield from commands(child, f"{name} {verb}")
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_command_and_option_is_in_the_manual():
+    spellings = [[name] for name, _ in commands()]
+    spellings += [p.opts for _, command in commands() for p in command.params if p.param_type_name == "option"]
+    assert [names for names in spellings if not any(re.search(rf"{name}\b", MANUAL) for name in names)] == []
+
+
+def test_every_option_in_the_manual_exists():
+    known = {name: {opt for param in command.params for opt in param.opts} for name, command in commands()}
+    for line in re.findall(
+        r"(?m)(?:^|[`|$] ?)(raild [a-z][^`#|\n]*)", "\n".join(re.findall(r"(?s)```.*?```|`.*?`", MANUAL))
+    ):
+        verb = max((name for name in known if f"{line} ".startswith(f"{name} ")), key=len)
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", line.partition(" raild ")[0])) <= known[verb] | {"--help"}, line
+
+
+def test_the_routes_in_the_manual_are_the_daemons():
+    routes = {route.resource.canonical for route in application(Site(Rig().evaluate().report)).router.routes()}
+    listed = set(re.findall(r"(?m)^\| `(/[^`?]*)", (ROOT / "docs/commands.md").read_text()))
+    assert listed == {route for route in routes if not route.startswith("/page/")}
+
+
+def test_every_kind_that_a_scenario_causes_has_a_runbook_and_an_alert():
+    kinds = {scenario.kind for scenario in SCENARIOS.values() if scenario.kind}
+    assert kinds <= anchors(ROOT / "docs/findings.md") | anchors(ROOT / "docs/audit.md")
+    assert kinds <= set(re.findall(r'kind="(\w+)"', (ROOT / "config/alert-rules.yml").read_text()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
