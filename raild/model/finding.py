@@ -71,7 +71,7 @@ class Finding:
     # Why it is only info, though the fault is worse: maintenance, a drained node, a port that was shut.
     muted: str = ""
     unmuted_severity: Severity | None = None
-    # Where it stands for several links of a device: their lower ends.
+    # Where it stands for several links: their lower ends.
     members: tuple[Endpoint, ...] = ()
 
     @property

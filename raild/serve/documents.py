@@ -36,6 +36,8 @@ def blind_spots(report: Report) -> list[str]:
         spots.append("no leaf is known, so none can be found dead; turn on LLDP, or give a cabling table")
     elif unjudged := [leaf.name for leaf in fabric.leaves if leaf.name not in report.leaf_up]:
         spots.append(f"too few witnesses to tell whether these leaves are up: {hosts(unjudged)}")
+    if fabric.leaves and not any(target.kind == "switch" for target in report.snapshot.targets):
+        spots.append("no switch is read, so uplinks and spines are not watched")
     if lost := [n.node for n in fabric.compute_nics if fabric.leaves and not any(link.switch for link in n.links)]:
         spots.append(
             f"{count(len(lost), 'compute NIC')} with no known leaf, on {hosts(lost)}; "

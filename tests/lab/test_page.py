@@ -7,8 +7,10 @@ from playwright.sync_api import expect
 
 from raild.model import signals
 from raild.model.job import Allocation, Job
+from tests.fabrics import Plant
 from tests.lab.browser import Server, chromium
 from tests.rig import Rig
+from tests.test_infiniband import Watch
 
 pytestmark = pytest.mark.xdist_group("page")
 expect.set_options(timeout=30_000)
@@ -67,6 +69,7 @@ def test_fault_arrives_is_shared_by_link_and_ends(visit):
 
         page.get_by_role("link", name="Show on the map").click()
         assert page.url == f"{server.url}?finding={id}"
+        expect(page.get_by_role("gridcell", name="gpu1 mlx5_6")).to_be_focused()
         shared = visit(server, f"?finding={id}")
         expect(shared.locator(".chains li").first).to_have_text("42 rank 3gpu1 GPU 3mlx5_6leaf4:swp1✕ down")
         expect(shared.locator("#findings")).to_contain_text("Check the power and console of leaf4")
@@ -92,11 +95,13 @@ def test_search_lights_the_chain_and_shows_the_shares(visit):
         search(page, "42 rank 7", "Job 42, rank 7")
         assert labels(page, ".lit") == ["gpu2", "gpu2 mlx5_bond_3, rail 3", "leaf4", "uplinks of leaf4"]
         shares = page.locator(".bars td:nth-of-type(2)").all_inner_texts()
-        assert shares == ["25%", "75%", "0%", "0%", "10%", "50%", "0%", "40%"]
+        assert shares == ["25%", "75%", "10%", "50%", "0%", "40%"]
         for text, title, lit in (
             ("42", "Job 42", 16),
             ("rail 3", "Rail 3", 4),
             ("leaf2:swp1", "leaf2:swp1", 1),
+            ("gpu2 mlx5_bond_1", "gpu2:mlx5_bond_1", 1),
+            ("gpu[1-2]", "gpu[1-2]", 8),
             ("GPU3", "GPU3", 4),
             ("laef4", "Not found", 0),
         ):
@@ -179,3 +184,33 @@ def test_names_stay_text_in_both_themes(visit):
         page.get_by_role("button", name="Light").click()
         page.reload()
         expect(page.locator("body")).to_have_css("background-color", "rgb(243, 245, 248)")
+
+
+def test_header_is_not_green_while_something_is_muted_or_unseen(visit):
+    rig = Rig().run(3)
+    with Server(rig) as server:
+        page = visit(server)
+
+        def after(intervals, text):
+            rig.run(intervals)
+            server.publish()
+            expect(page.get_by_role("status")).to_contain_text(text)
+
+        rig.silent.add("gpu1")
+        after(1, "1 target not answering")
+        rig.silent, rig.unreadable = set(), {(end, signals.UP) for end in (rig.wire("gpu1", 0), rig.ports["leaf1"][0])}
+        after(2, "cannot be seen")
+        rig.shut.add(rig.ports["leaf4"][0])
+        after(5, "1 muted fault")
+
+
+def test_missing_leaf_has_its_row_and_a_phone_finds_it(visit):
+    plant = Plant(nodes=24)
+    watch = Watch(plant)
+    watch.off.add("leaf7")
+    with Server(watch.run(6)) as server:
+        page = visit(server, "?only=1", viewport={"width": 390, "height": 700})
+        expect(page.locator("#hidden")).to_have_text("1 healthy unit hidden.")
+        page.get_by_role("link", name="Show on the map").click()
+        expect(page.locator('.cell.lit[data-look="warning"]')).to_have_count(24)
+        expect(page.locator(".cell.lit").first).to_be_in_viewport()

@@ -6,6 +6,7 @@ one finding. Where the vote is tied, something is wrong, but raild does not gues
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from raild.detect.cabling.wiring import Flaw, Wire, Wiring, flaw
@@ -118,7 +119,7 @@ def _caveat(*wires: Wire) -> list[str]:
 
 def _swap(wiring: Wiring, one: Wire, other: Wire) -> Flaw:
     second = other.hca if one.nic.node == other.nic.node else other.name
-    return flaw(
+    found = flaw(
         "cable_swap",
         (*one.subject, *other.subject),
         f"the cables of {one.name} and {second} are swapped",
@@ -127,6 +128,7 @@ def _swap(wiring: Wiring, one: Wire, other: Wire) -> Flaw:
         f"Exchange the two cables at one end: {one.name} belongs on {other.far_end}, and {second} on {one.far_end}.",
         (one.nic, other.nic),
     )
+    return found._replace(finding=replace(found.finding, members=(one.link.lower, other.link.lower)))
 
 
 def _single(wiring: Wiring, stray: Stray) -> Flaw:

@@ -18,7 +18,7 @@ from raild.serve.site import Site
 from raild.triage.job import harmful
 
 # These are about a device, and say nothing of any one of its links.
-_OF_DEVICES = ("target_unreachable", "leaf_down", "spine_down", "node_down", "nic_missing", "uplink_missing")
+_OF_DEVICES = ("target_unreachable", "leaf_down", "spine_down", "node_down", "nic_missing")
 # Worst first.
 _MARKS = ("critical", "warning", "muted")
 _DEAD = ("leaf_down", "spine_down", "node_down")
@@ -66,11 +66,12 @@ def draw(report: Report) -> tuple[Document, list[_Tile]]:
     )
     tiles, units = [painter.device(switch.name) for switch in upper], []
     for unit in sorted(nodes.keys() | leaves.keys(), key=lambda name: (name is None, natural(name or ""))):
-        rails = sorted({nic.rail for node in nodes[unit] for nic in node.nics if nic.rail is not None})
+        present = {nic.rail for node in nodes[unit] for nic in node.nics} | {r for u, r in painter.gaps if u == unit}
+        rails = sorted(rail for rail in present if rail is not None)
         grid = [[[nic for nic in node.nics if nic.rail == rail] for node in nodes[unit]] for rail in rails]
         tiles += [painter.device(node.name) for node in nodes[unit]]
-        tiles += [painter.nics(nics) for row in grid for nics in row]
-        tiles += [tile for leaf in leaves[unit] for tile in (painter.device(leaf.name), painter.links(leaf.uplinks))]
+        tiles += [painter.nics(nics, unit, rail) for rail, row in zip(rails, grid, strict=True) for nics in row]
+        tiles += [tile for leaf in leaves[unit] for tile in (painter.device(leaf.name), painter.uplinks(leaf))]
         units.append(
             {
                 "name": unit,
@@ -95,8 +96,11 @@ class _Painter:
     def __init__(self, report: Report) -> None:
         self._snapshot = snapshot = report.snapshot
         self._marks: defaultdict[Link | str, set[str]] = defaultdict(set)
+        self._expected = {capacity.leaf.name: capacity.uplinks_expected for capacity in snapshot.audit.capacities}
         self._dead: set[str] = set()
         self._measured: dict[Link, tuple[bool | None, float | None, float | None]] = {}
+        # By unit and rail, the mark of a leaf that is missing.
+        self.gaps = {(f.where.unit, f.where.rail): _mark(f) for f in report.findings if f.kind == "leaf_missing"}
         for finding in report.findings:
             where, mark = finding.where, _mark(finding)
             named = where.node or (None if where.port else where.switch)
@@ -106,8 +110,15 @@ class _Painter:
             for subject in (*links, *(() if where.hca else devices)):
                 self._marks[subject].update(filter(None, [mark]))
 
-    def nics(self, nics: Sequence[Nic]) -> _Tile:
-        return self.links([link for nic in nics for link in nic.links])
+    def nics(self, nics: Sequence[Nic], unit: str | None, rail: int) -> _Tile:
+        links = [link for nic in nics for link in nic.links]
+        return self.links(links) if links else _Tile(self.gaps.get((unit, rail)) or "absent")
+
+    def uplinks(self, leaf: Switch) -> _Tile:
+        if not leaf.uplinks and leaf.ports is None:
+            return _Tile("unknown")
+        tile = self.links(leaf.uplinks)
+        return tile._replace(of=max(tile.of, self._expected.get(leaf.name) or 0))
 
     def links(self, links: Sequence[Link]) -> _Tile:
         measured = list(map(self._measure, links))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from raild.detect import ecmp, qp_skew, scope
 from raild.detect.balance import Balance
 from raild.engine.report import Report
+from raild.formats import hostlist
 from raild.formats.fabric_document import Document
 from raild.formats.wording import gigabits
 from raild.model.errors import NotFound
@@ -14,7 +15,7 @@ from raild.model.fabric import Tier
 from raild.serve import locate, past
 from raild.serve.site import Site
 
-MAX_ROWS, MAX_GROUPS = 32, 8
+MAX_ROWS, MAX_GROUPS, MAX_NAMES = 32, 8, 64
 _RANK = re.compile(r"(?:(?:job\s+)?(\S+?)[\s,]*(?:[:/]|\srank)|rank)\s*(\d{1,9})", re.IGNORECASE)
 _RAIL = re.compile(r"rail[\s-]*(\d{1,4})", re.IGNORECASE)
 
@@ -25,6 +26,8 @@ class _Found(NamedTuple):
     # The switch, or the job, that was asked for.
     switch: str | None = None
     job_id: str | None = None
+    # Places, as node and rail, that have no link to be a row.
+    gaps: Sequence[tuple[str, int | None]] = ()
 
 
 async def find(site: Site, text: str) -> Document:
@@ -33,11 +36,14 @@ async def find(site: Site, text: str) -> Document:
         found, why = _look(site.report, text), None
     except NotFound as error:
         # It may be a job that has ended.
-        found = _Found(f"Job {text.removeprefix('job ')}", (), job_id=text.removeprefix("job "))
+        job_id = match[1] if (match := _RANK.fullmatch(text)) and match[1] else text.removeprefix("job ")
+        found = _Found(f"Job {job_id}", (), job_id=job_id)
         try:
-            why = await past.why(site, {"job_id": found.job_id or "-"})
-        except NotFound:
-            raise error from None
+            why = await past.why(site, {"job_id": job_id or "-"})
+        except NotFound as no_job:
+            raise (no_job if re.fullmatch(r"[\d_+]+", job_id) else error) from None
+        if match and not why["job"]["ended"]:
+            raise
     if found.job_id and why is None:
         why = await past.why(site, {"job_id": found.job_id})
     rows = sorted(found.rows, key=lambda row: row["up"] is not False)
@@ -49,7 +55,7 @@ async def find(site: Site, text: str) -> Document:
         "why": why and {key: why[key] for key in ("verdict", "summary", "next_step", "lacking")},
         "chains": rows[:MAX_ROWS],
         "more": max(len(rows) - MAX_ROWS, 0),
-        "cells": list({(row["node"], row["rail"]) for row in rows if row["node"]}),
+        "cells": list({(row["node"], row["rail"]) for row in rows if row["node"]}.union(found.gaps)),
         "switches": list(switches),
         "groups": list(_groups(site.report, found, list(switches)))[:MAX_GROUPS],
     }
@@ -62,7 +68,8 @@ def _look(report: Report, text: str) -> _Found:
         if finding.where.job_id:
             return _look(report, f"job {finding.where.job_id}")._replace(title="Where it is")
         rows = [row for link in scope.links_of(fabric, finding) for row in locate.by_link(report, link)]
-        return _Found("Where it is", rows, None if finding.where.node else finding.where.switch)
+        gaps = [(node, finding.where.rail) for node in finding.impact.nodes if finding.kind.endswith("_missing")]
+        return _Found("Where it is", rows, None if finding.where.node else finding.where.switch, gaps=gaps)
     if job_id := jobs.get(text) or jobs.get(re.sub(r"(?i)^job\s+", "", text)):
         return _Found(f"Job {job_id}", locate.by_rank(report, job_id, None), job_id=job_id)
     if (match := _RANK.fullmatch(text)) and match[1] in jobs:
@@ -82,6 +89,10 @@ def _look(report: Report, text: str) -> _Found:
             raise NotFound(f"there is no rail {match[1]}")
         return _Found(f"Rail {match[1]}", [row for link in links for row in locate.by_link(report, link)])
     device = locate.find_device(fabric, text)
+    if not device and re.fullmatch(r"\S+ \S+", text) and locate.find_device(fabric, text.split()[0]):
+        return _look(report, ":".join(text.split()))
+    if not device and "[" in text and len(names := hostlist.expand(text)) <= MAX_NAMES:
+        return _Found(text, [row for name in names for row in locate.by_name(report, name)])
     return _Found(text, locate.by_name(report, text), device if device in fabric.switches else None)
 
 
@@ -108,15 +119,17 @@ def _bars(title: str, balance: Balance) -> Document:
     bars = [
         {
             "name": load.member.name,
-            "share": 0 if idle else load.rate / total,
+            "share": load.rate / total,
             "rate": gigabits(load.rate),
             "full": (load.utilisation or 0) >= 0.9,
         }
         for load in balance.loads
+        if not idle
     ]
     return {
         "title": title,
         "ratio": None if idle else balance.ratio,
+        "idle": idle and bool(balance.loads),
         "bars": bars,
         "down": [m.name for m in balance.down],
     }

@@ -46,7 +46,7 @@ export const link = (query, ...children) => el("a", { href: `?${new URLSearchPar
 
 export const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
-export const sentence = (text) => (text.endsWith(".") ? text : `${text}.`);
+export const sentence = (text) => (/[.?]$/.test(text) ? text : `${text}.`);
 
 export function some(items, limit) {
   return items.slice(0, limit).join(", ") + (items.length > limit ? ` and ${items.length - limit} more` : "");

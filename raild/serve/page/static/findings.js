@@ -76,6 +76,6 @@ export function showHistory(history) {
     byId("history"),
     ended.slice(0, MAX_SHOWN).map((finding) => card(finding, null, {})),
     rest(ended.length, "raild history"),
-    (gap || ended.length === 0) && el("p", { class: "empty" }, ended.length === 0 && "Nothing. ", gap && ["raild has no record from ", clock(gap.since), " to ", clock(gap.until), "."]),
+    (gap || ended.length === 0) && el("p", { class: "empty" }, ended.length === 0 && "Nothing. ", gap && [gap.since === history.since ? "The record begins at " : ["raild has no record from ", clock(gap.since), " to "], clock(gap.until), "."]),
   );
 }

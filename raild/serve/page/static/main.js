@@ -29,31 +29,32 @@ async function ask(route, query, signal) {
   return (await fetch(url, { signal })).json();
 }
 
-function go(changes, { scroll = false } = {}) {
+// `show` is what to bring into view once the search is answered: "answer", "map", or nothing.
+function go(changes, show) {
   const query = address();
   for (const [key, value] of Object.entries(changes)) {
     if (value) query.set(key, value);
     else query.delete(key);
   }
   history.pushState(null, "", `${location.pathname}${query.size ? "?" : ""}${query}`);
-  follow({ scroll });
+  follow(show);
 }
 
-function follow({ scroll }) {
+function follow(show) {
   byId("search").q.value = address().get("q") ?? "";
   byId("views").querySelector(`[value=${view()}]`).checked = true;
   byId("only").control.checked = address().has("only");
   paint();
   showStatus();
   searching?.abort();
-  search({ scroll });
+  search(show);
 }
 
-async function search({ scroll }) {
+async function search(show) {
   const text = address().get("q") || address().get("finding");
   const request = (searching = new AbortController());
   const timer = setTimeout(() => request.abort(), SILENCE_MS);
-  const found = text ? await ask("page/search", { q: text }, request.signal).catch(() => ({ error: "raild did not answer" })) : null;
+  const found = text ? await ask("page/search", { q: text }, request.signal).catch(() => ({ title: "No answer", error: "raild did not answer" })) : null;
   clearTimeout(timer);
   if (searching !== request) return;
   searching = null;
@@ -61,10 +62,11 @@ async function search({ scroll }) {
   showSelection(found?.error && !address().get("q") ? null : found);
   byId("side").classList.toggle("finding-first", !address().get("q"));
   const first = map.light(found?.cells ? found : null);
-  if (scroll && getComputedStyle(byId("side")).position === "sticky") {
-    first?.scrollIntoView({ block: "nearest" });
-    byId("side").scrollTop = 0;
-  }
+  const beside = getComputedStyle(byId("side")).position === "sticky";
+  if (show === "map" && first) map.focus(first);
+  if (show && (beside || show === "map")) first?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  if (show && beside) byId("side").scrollTop = 0;
+  else if (show === "answer" && address().get("q")) byId("selection").scrollIntoView({ block: "start" });
 }
 
 function doubt() {
@@ -83,6 +85,12 @@ function summarise(stale) {
   if (!status.ready) return ["unsure", "? Starting"];
   if (!status.watching) return ["unsure", "? Nothing is watched"];
   if (status.suspected.length) return ["unsure", "? Checking a suspicion"];
+  const muted = status.findings.filter((finding) => finding.muted).length;
+  if (muted) return ["unsure", `– ${count(muted, "muted fault")}`];
+  const silent = status.targets.of - status.targets.up;
+  if (silent) return ["unsure", `? ${count(silent, "target")} not answering`];
+  if (states.some(([health]) => health === "down" || health === "partial")) return ["unsure", "? Some links are down"];
+  if (states.some(([health]) => health === "unknown")) return ["unsure", "? Some links cannot be seen"];
   return status.notes.length ? ["unsure", "? No faults seen; see the notes"] : ["ok", "✓ No faults"];
 }
 
@@ -95,7 +103,7 @@ function showStatus() {
   document.body.classList.toggle("stale", Boolean(warning));
   byId("verdict").className = `pill ${style}`;
   fill(byId("verdict"), text);
-  document.title = `${text} · raild${status.cluster && `: ${status.cluster}`}`;
+  document.title = `${document.hidden ? "Paused" : text} · raild${status.cluster && `: ${status.cluster}`}`;
   fill(byId("cluster"), status.cluster);
   fill(byId("freshness"), `${status.targets.up} of ${count(status.targets.of, "target")} answering at `, clock(status.updated));
   const { layout, nodes, rails, units, switches } = status.fabric;
@@ -103,7 +111,7 @@ function showStatus() {
   fill(byId("outline"), `${layout.replaceAll("_", " ")} layout: ${sizes.join(", ")}`);
   byId("notice").hidden = !status.notice;
   fill(byId("notice"), status.notice);
-  showFindings(status, address().get("finding"), recent, !warning && status.ready && status.watching);
+  showFindings(status, address().get("finding"), recent, style === "ok");
 }
 
 async function refreshHistory() {
@@ -120,6 +128,8 @@ async function refreshHistory() {
 
 function dial() {
   stream?.close();
+  // A browser has six connections to a host for all its tabs, and each stream holds one.
+  if (document.hidden) return stream?.onerror();
   dialled = performance.now();
   stream = new EventSource("page/events");
   const on = (name, act) => stream.addEventListener(name, (event) => act(JSON.parse(event.data)));
@@ -133,7 +143,7 @@ function dial() {
     [status, connected, heard] = [news, true, performance.now()];
     showStatus();
     refreshHistory();
-    if (first || !searching) search({ scroll: first });
+    if (first || !searching) search(first && "answer");
   });
   stream.onerror = () => {
     connected = false;
@@ -146,10 +156,10 @@ function setTheme(theme) {
   fill(byId("theme"), theme === "dark" ? "Light" : "Dark");
 }
 
-map.listen((q) => go({ q, finding: null }));
+map.listen((q) => go({ q, finding: null }, "answer"));
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
-  go({ q: event.target.q.value.trim(), finding: null }, { scroll: true });
+  go({ q: event.target.q.value.trim(), finding: null }, "answer");
 });
 byId("views").addEventListener("change", (event) => go({ view: event.target.value !== "health" && event.target.value }));
 byId("only").addEventListener("change", (event) => go({ only: event.target.checked && "1" }));
@@ -161,7 +171,8 @@ document.addEventListener("click", (event) => {
   const target = event.target.closest("a[data-select]");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go({ q: null, finding: null, ...Object.fromEntries(new URLSearchParams(target.search)) }, { scroll: true });
+  const query = Object.fromEntries(new URLSearchParams(target.search));
+  go({ q: null, finding: null, ...query }, query.finding ? "map" : "answer");
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== byId("search").q) {
@@ -172,12 +183,13 @@ document.addEventListener("keydown", (event) => {
     go({ q: null, finding: null });
   }
 });
-addEventListener("popstate", () => follow({ scroll: true }));
+document.addEventListener("visibilitychange", dial);
+addEventListener("popstate", () => follow("answer"));
 // A stream can die without an error, and a browser gives up on one that a proxy has refused.
 setInterval(() => {
   if (performance.now() - Math.max(heard, dialled) > SILENCE_MS) dial();
   if (doubt()) showStatus();
 }, 1000);
 setTheme(localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
-follow({ scroll: false });
+follow();
 dial();

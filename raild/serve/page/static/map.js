@@ -23,6 +23,7 @@ const MAX_NAMED = 16;
 let tiles = [];
 let cards = [];
 let lit = null;
+let onlyTroubled = false;
 
 function tile(tag, kind, name, query, text) {
   const glyph = el("i", { "aria-hidden": "true" });
@@ -77,7 +78,7 @@ function unitCard(unit) {
   const card = el(
     "section",
     { class: `card unit ${size}${flat ? " flat" : ""}` },
-    el("h3", null, name, el("small", null, count(unit.nodes.length, "node"))),
+    el("h3", null, name, el("small", null, count(unit.nodes.length, "node")), el("b", { class: "tally" })),
     grid(name, [heads.length > 0 && row(el("b"), heads), rows, shared.map((leaf) => row(el("b", { role: "rowheader" }, "leaf"), el("div", { class: "wide" }, leaf.pair)))]),
   );
   card.style.setProperty("--nodes", Math.max(unit.nodes.length, 1));
@@ -94,7 +95,6 @@ export function build(shape) {
   });
   const empty = el("p", { class: "empty" }, "No GPU node or leaf is known yet.");
   byId("units").replaceChildren(...(cards.length ? cards.map((card) => card.element) : [empty]));
-  byId("only").hidden = shape.units.length < 5;
   const again = tiles.find((entry) => entry.name === focused);
   if (again) focus(again.element);
   light(lit);
@@ -116,23 +116,37 @@ function describe({ name, state: [health, traffic, congestion, up, of] }) {
   return `${name}: ${parts.filter(Boolean).join(", ")}`;
 }
 
-export function paint(states, view, onlyTroubled) {
+export function paint(states, view, only) {
   if (states.length !== tiles.length) return;
   tiles.forEach((entry, position) => {
     const state = (entry.state = states[position]);
     const [style, glyph] = look(entry, state, view);
-    const drawn = `${style} ${state[0]} ${state[3]}`;
+    const drawn = `${style} ${state[0]} ${state[3]} ${state[4]}`;
     if (drawn === entry.drawn) return;
     entry.drawn = drawn;
     entry.element.dataset.look = style;
     entry.glyph.textContent = glyph || (entry.kind === "uplinks" && state[4] ? "↑" : "");
     entry.element.setAttribute("aria-label", `${entry.name}: ${HEALTH[state[0]][1]}`);
-    if (entry.kind === "uplinks") entry.label.textContent = state[4] ? `${state[3]}/${state[4]}` : "none";
+    if (entry.kind === "uplinks") entry.label.textContent = state[0] === "unknown" ? "unseen" : state[4] ? `${state[3]}/${state[4]}` : "none";
   });
+  // A unit can be wider than the screen, so its heading counts what is wrong in it.
   for (const card of cards) {
-    card.element.hidden = onlyTroubled && card.tiles.every((entry) => ["ok", "absent"].includes(entry.state[0]));
+    const number = (health) => card.tiles.filter((entry) => entry.state[0] === health).length;
+    const wrong = Object.keys(HEALTH).filter((health) => HEALTH[health][0] && number(health));
+    card.calm = wrong.length === 0;
+    const tally = card.element.querySelector(".tally");
+    if (tally) fill(tally, wrong.map((health) => `${HEALTH[health][0]} ${number(health)}`).join("  "));
   }
+  onlyTroubled = only;
+  filter();
   drawLegend(view);
+}
+
+function filter() {
+  for (const card of cards) card.element.hidden = onlyTroubled && card.calm && !card.tiles.some((entry) => entry.lit);
+  const hidden = cards.filter((card) => card.element.hidden && card.element.matches(".unit")).length;
+  fill(byId("hidden"), hidden > 0 && `${count(hidden, "healthy unit")} hidden.`);
+  byId("only").hidden = cards.length < 6 && !onlyTroubled;
 }
 
 function drawLegend(view) {
@@ -155,10 +169,11 @@ export function light(found) {
       entry.element.setAttribute("aria-selected", entry.lit);
     }
   }
+  filter();
   return ([...chosen].find((entry) => entry.place) ?? [...chosen][0])?.element;
 }
 
-function focus(element) {
+export function focus(element) {
   element.closest("[role=grid]").querySelector('[tabindex="0"]')?.setAttribute("tabindex", -1);
   element.setAttribute("tabindex", 0);
   element.focus();

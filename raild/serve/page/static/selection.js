@@ -34,14 +34,14 @@ function chain(row) {
   return el("li", null, el("span", { class: "steps" }, steps.filter(Boolean).map((step) => el("span", null, step))), el("b", { class: state[0] }, state[1]));
 }
 
-function group({ title, ratio, bars, down }) {
+function group({ title, ratio, idle, bars, down }) {
   const most = Math.max(...bars.map((bar) => bar.share), 2 / bars.length);
   const line = (name, ...cells) => el("tr", null, el("th", { scope: "row" }, name), cells.map((cell) => el("td", null, cell)));
   const meter = (bar) => el("progress", { value: bar.share, max: Math.min(most, 1), class: bar.full && "full", "aria-label": `Share of ${bar.name}` });
   return el(
     "table",
     { class: "bars" },
-    el("caption", null, title, el("small", null, ratio ? `busiest ÷ mean ${ratio.toFixed(2)}` : bars.length ? "idle" : "no shares to compare")),
+    el("caption", null, title, el("small", null, ratio ? `busiest ÷ mean ${ratio.toFixed(2)}` : idle ? "idle" : "no shares to compare")),
     el(
       "tbody",
       null,
@@ -72,7 +72,7 @@ export function showSelection(found) {
         el("details", null, el("summary", null, `${hidden + found.more} more`), list(chains.slice(FEW)), found.more > 0 && el("p", { class: "aside" }, `raild locate lists the other ${found.more}.`)),
       bases.length > 0 && el("p", { class: "aside" }, bases.join(" ")),
       found.groups?.map(group),
-      found.groups?.length === 0 && chains.length === 0 && !found.why && el("p", { class: "aside" }, "It has no one place on the map."),
+      found.cells?.length === 0 && found.switches.length === 0 && chains.length === 0 && !found.why && el("p", { class: "aside" }, "It has no one place on the map."),
     ),
   );
 }
