@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from raild.daemon.archive import StoredArchive
 from raild.daemon.state import FILE_NAME, StateFile
 from raild.engine.engine import Saved
 from raild.model.errors import RaildError
@@ -71,3 +72,15 @@ def test_file_from_a_newer_raild_is_refused_and_left(tmp_path):
 def test_second_daemon_is_refused(tmp_path):
     with StateFile(tmp_path), pytest.raises(RaildError, match="another raild"):
         StateFile(tmp_path)
+
+
+async def test_format_1_history_opens_whole(tmp_path):
+    """As state-v1.sql, state-v1-history.sql is never regenerated."""
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as database:
+        database.executescript((ROOT / "tests/state-v1-history.sql").read_text())
+    saved, archive = reopened(tmp_path), StoredArchive(tmp_path / FILE_NAME, tuple)
+    assert (saved.drained, list(saved.accepted.values())) == ({"slurm": {"gpu2"}}, ["leaf leaf1 has 1 of 2 uplinks"])
+    (run,), episodes, windows = [await archive.between(kind, 0, 2e9) for kind in ("run", "episode", "maintenance")]
+    assert (run.job.job_id, run.over, run.turns[-1].doing) == ("42", True, "quiet")
+    assert (episodes[0].finding.kind, episodes[0].cables[0].ranks) == ("link_down", (("42", 3, 1),))
+    assert [(w.target, w.over, len(w.baseline)) for w in windows] == [("leaf1", True, 4), ("gpu1", False, 2)]
