@@ -1,7 +1,7 @@
 """Precision, recall and time to detect, in simulation, beside a baseline of fixed thresholds.
 
 Run with: .venv/bin/python -m benchmarks.accuracy
-Seeds below 1,000,000 are for tuning (--first-seed 0). The figures in the docs are from the default range.
+Seeds below 2,000,000 are for tuning (--first-seed 0). The figures in the docs are from the default range.
 """
 
 import argparse
@@ -40,6 +40,8 @@ def report(faulty, healthy):
     yield f"\n{len(outcomes)} faults in {len(faulty)} trials, {pairs} with two at once; {len(healthy)} healthy hours.\n"
     yield "| | raild | Fixed thresholds |\n|---|--:|--:|"
     yield f"| Precision | {_share(found, found + false.total())} | {_share(alerted, alerted + extra)} |"
+    chance = sum(result.collisions for result in faulty + healthy)
+    yield f"| Precision, less {chance} real hash collisions | {_share(found, found + false.total() - chance)} | |"
     yield f"| Recall | {_share(found, len(outcomes))} | {_share(alerted, len(outcomes))} |"
     yield f"| Right component | {_share(sum(outcome.placed for outcome in outcomes), len(outcomes))} | |"
     yield f"| Findings in the healthy hours | {len(calm)} | {sum(result.baseline_false for result in healthy)} |"
@@ -55,7 +57,7 @@ def report(faulty, healthy):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1_000_000)
+    parser.add_argument("--first-seed", type=int, default=2_000_000)
     parser.add_argument("--trials", type=int, default=560)
     parser.add_argument("--hours", type=int, default=24)
     options = parser.parse_args()

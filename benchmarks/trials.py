@@ -35,6 +35,8 @@ class Result(NamedTuple):
     # The kind, severity and summary of each warning or critical finding that is not of a fault.
     false: list[tuple[str, str, str]]
     baseline_false: int
+    # Of the false: ECMP findings on a switch that the hash had in truth crowded, though no trial asked for that.
+    collisions: int = 0
 
 
 def _shape(chance, layout, bonded, gpus):
@@ -64,6 +66,18 @@ def _pick(seed, chance):
     return layout, [name, chance.choice(others)]
 
 
+def _watch(cluster):
+    """Also returns the ids of the ECMP findings that were seen while their switch was crowded."""
+    watcher, baseline, crowded = Watcher(cluster), Baseline(), set()
+
+    def check(report):
+        for found in (found for found in report.findings if found.kind == "ecmp_imbalance" and found.id not in crowded):
+            crowded.update([found.id] * (cluster.switches[found.where.switch] in cluster.crowded()))
+
+    watcher.listeners += [baseline, check]
+    return watcher, baseline, crowded
+
+
 def fault_trial(seed, gpus=None):
     chance = random.Random(seed)
     layout, names = _pick(seed, chance)
@@ -82,8 +96,7 @@ def fault_trial(seed, gpus=None):
     early = SCENARIOS[names[0]].from_the_start
     faults = [scenarios.inject(cluster, SCENARIOS[n], spots[n, job]) for n, job in struck if early]
     cluster.spread_evenly()
-    watcher, baseline = Watcher(cluster), Baseline()
-    watcher.listeners.append(baseline)
+    watcher, baseline, crowded = _watch(cluster)
     if not early:
         watcher.run(chance.uniform(20, 26))
         while any(job.phase not in (Phase.COMPUTING, Phase.COMMUNICATING) for _, job in struck):
@@ -102,7 +115,13 @@ def fault_trial(seed, gpus=None):
         placed = seconds is not None and _at(finding, fault)
         outcomes.append(Outcome(name, layout, seconds, placed, alert))
     found = sum(outcome.baseline_seconds is not None for outcome in outcomes)
-    return Result(seed, outcomes, _false(watcher, matches), max(len(baseline.alerts) - found, 0))
+    return Result(
+        seed,
+        outcomes,
+        _false(watcher, matches),
+        max(len(baseline.alerts) - found, 0),
+        len(crowded - {f.id for f in matches if f}),
+    )
 
 
 def healthy_trial(seed, seconds=3600, gpus=None):
@@ -110,13 +129,12 @@ def healthy_trial(seed, seconds=3600, gpus=None):
     chance = random.Random(seed)
     cluster = Cluster(_shape(chance, LAYOUTS[seed % len(LAYOUTS)], False, gpus), seed)
     scenarios.start_jobs(cluster, cluster.start_random_job)
-    watcher, baseline = Watcher(cluster), Baseline()
-    watcher.listeners.append(baseline)
+    watcher, baseline, crowded = _watch(cluster)
     watcher.run(seconds / INTERVAL / 4)
     if seed % 3 == 0:
         scenarios.inject(cluster, SCENARIOS["reboot-wave"], chance.choice(cluster.hardware.nodes).hcas[0])
     watcher.run(seconds / INTERVAL * 3 / 4)
-    return Result(seed, [], _false(watcher, []), len(baseline.alerts))
+    return Result(seed, [], _false(watcher, []), len(baseline.alerts), len(crowded))
 
 
 def _raised(watcher, id):

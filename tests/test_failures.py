@@ -147,7 +147,9 @@ def test_moved_cable_is_not_a_dead_link():
     rig.connect(wire, spare)
     rig.cut.add(old)
     rig.peer[old] = old
-    assert rig.run(12).kinds_ever == []
+    rig.run(6).silent.add("gpu2")
+    rig.run(2).silent.clear()
+    assert rig.run(4).kinds_ever == []
     assert told(rig.run(6)) == [DOWN]
 
 

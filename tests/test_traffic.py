@@ -159,3 +159,11 @@ def test_switch_that_is_not_read_or_has_a_full_storage_port_is_not_blamed():
         stop(rig, *rig.ports["leaf2"], rate=0)
         stop(rig, rig.wire("gpu1", 1), rig.wire("gpu2", 1), signal=signals.TRANSMIT_PAUSES, rate=0)
         assert "pause_storm" not in rig.run(8).kinds
+
+
+def test_retries_toward_a_nic_that_was_never_cabled_are_no_black_hole():
+    stage = Stage("healthy", Shape(gpus=2), 10)
+    for name in ("gpu002", "gpu003"):
+        stage.cluster.nodes[name].hcas[1].ports[0].dark = True
+    stage.cluster.changed()
+    assert {finding.kind for finding in Watcher(stage.cluster).run(30).ever.values()} == {"nic_missing"}

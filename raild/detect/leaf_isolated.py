@@ -74,6 +74,9 @@ def _black_hole(
     dead = [link for link in leaf.downlinks if not witnesses.link_up(link) or witnesses.fell(link)]
     if not own or (dead and (not jobs or jobs & scope.impact(snapshot, dead).job_ids)):
         return None
+    # So do those toward a NIC whose link was never seen.
+    if any(not nic.links or nic.links[0].missing for job_id in jobs for nic in placement.nics[job_id]):
+        return None
     entering = leaving = 0.0
     for link in fabric.links_of(leaf.name):
         end = link.lower if link.is_uplink else link.upper

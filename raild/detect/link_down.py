@@ -48,13 +48,13 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         elif up is None or not _to_blame(snapshot, witnesses, link):
             yield unknown(id)
         elif (
-            _disputed(witnesses, link)
+            witnesses.disputed(link)
             and _known(snapshot, link)
             and not (id in snapshot.open and DISPUTED in snapshot.open[id].signs)
         ):
             # It is coming back, and one end has yet to say so.
             yield unknown(id)
-        elif id in snapshot.open or _disputed(witnesses, link):
+        elif id in snapshot.open or witnesses.disputed(link):
             yield _verdict(snapshot, witnesses, [link])
         else:
             down.append(link)
@@ -75,10 +75,6 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
                 seen = seen and any(map(witnesses.link_up, _links(snapshot, side)))
                 as_of = readings.as_of(end for link in own for end in link.ends)
                 yield healthy(finding.id, as_of, CLEAR_HOLD) if seen else unknown(finding.id)
-
-
-def _disputed(witnesses: Witnesses, link: Link) -> bool:
-    return any(map(witnesses.says_up, link.ends))
 
 
 def _known(snapshot: Snapshot, link: Link) -> bool:
@@ -150,7 +146,7 @@ def _by_side(snapshot: Snapshot, witnesses: Witnesses, down: list[Link]) -> dict
 def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: _Side | None = None) -> Verdict:
     fabric, first = snapshot.fabric, links[0]
     id = _side_id(*side) if side else scope.link_id(KIND, first)
-    disputed = _disputed(witnesses, first)
+    disputed = witnesses.disputed(first)
     paths = {link: witnesses.second_path(link) for link in links if not link.is_uplink}
     cut = [link for link, path in paths.items() if path is False]
     impact, before = scope.impact(snapshot, links), snapshot.open.get(id)

@@ -1,5 +1,6 @@
 """What the two ends of a switch's links say of them, and how much their word is worth."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from functools import cache, lru_cache
@@ -97,6 +98,13 @@ class Witnesses:
 
     def _falls(self, link: Link) -> tuple[float, ...]:
         return max(map(self._snapshot.readings.falls, link.ends), key=len)
+
+    def disputed(self, link: Link) -> bool:
+        """One end says that it is up, or last said so well after the other had seen it down."""
+        states = [state for end in link.ends if (state := self._last(end))]
+        fell = min((state.last_up for state in states if not state.up), default=math.inf)
+        late = fell + 2 * TOGETHER_INTERVALS * self._snapshot.interval
+        return any(map(self.says_up, link.ends)) or any(state.up and state.last_up > late for state in states)
 
     def up_for(self, end: Endpoint) -> float:
         """Seconds for which it has been watched and up."""

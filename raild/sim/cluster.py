@@ -11,7 +11,7 @@ from raild.sim.hardware import QUEUE_PAIRS, Device, Hardware, Hca, Port, Shape
 from raild.sim.traffic import Column, Traffic
 from raild.sim.workload import GIVE_UP_SECONDS, RESTART_SECONDS, Job, Phase, random_job
 
-MAX_HASH_SEEDS = 20
+MAX_HASH_SEEDS, CROWDED = 50, 0.9
 
 
 class Cluster:
@@ -47,13 +47,18 @@ class Cluster:
         self._traffic = None
         return self.jobs[-1]
 
+    def crowded(self) -> set[Device]:
+        """The switches whose hash offers a link between switches nearly all that it can carry, or more."""
+        load = sum((routed.load for routed in self.traffic.routed.values()), np.zeros(len(self.hardware.ports)))
+        trunks = (end for leaf in self.hardware.leaves for port in leaf.uplinks for end in (port, port.far))
+        return {port.device for port in trunks if load[port.row] > CROWDED * port.speed_bps / 8}
+
     def spread_evenly(self) -> None:
-        """Seed the switches' hashes anew until no link is overloaded by chance, which would be a fault of its own."""
-        speeds = np.array([port.speed_bps / 8 for port in self.hardware.ports])
+        """Seed the switches' hashes anew until no link is crowded by chance, which would be a fault of its own."""
         for _ in range(MAX_HASH_SEEDS):
-            if (sum(routed.load for routed in self.traffic.routed.values()) <= speeds).all():
+            if not (crowded := self.crowded()):
                 return
-            for switch in self.switches.values():
+            for switch in crowded:
                 switch.hash_seed += 1
             self._traffic = None
 
