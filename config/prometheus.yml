@@ -17,3 +17,7 @@ scrape_configs:
   - job_name: raild
     static_configs:
       - targets: ["127.0.0.1:17245"]
+    # For a raild with a web_config_file. The target above must then be a name that its certificate has.
+    # scheme: https
+    # tls_config: {ca_file: ca.crt, cert_file: client.crt, key_file: client.key}
+    # basic_auth: {username: prometheus, password_file: password}

@@ -2,6 +2,7 @@
 # Try it with: raild check -c raild.yml --connect
 
 listen: 127.0.0.1:17245
+# web_config_file: web.yml             # TLS and passwords, with the keys of Prometheus's exporter-toolkit
 interval: 10s
 # cluster: prod-a                      # names this fabric in pages
 # external_url: https://raild.example  # the base of links in pages

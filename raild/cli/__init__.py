@@ -11,7 +11,22 @@ from typing import Annotated
 import typer
 
 from raild import __version__
-from raild.cli import audit, check, demo, export, forget, history, init, locate, maintenance, run, sim, status, why
+from raild.cli import (
+    audit,
+    check,
+    client,
+    demo,
+    export,
+    forget,
+    history,
+    init,
+    locate,
+    maintenance,
+    run,
+    sim,
+    status,
+    why,
+)
 from raild.model.errors import RaildError
 from raild.model.names import printable
 
@@ -54,8 +69,13 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
+    ca_file: client.CaFile = "",
+    cert_file: client.CertFile = "",
+    key_file: client.KeyFile = "",
+    user: client.User = "",
+    password_file: client.PasswordFile = "",
 ) -> None:
-    pass
+    client.access = client.Access(ca_file, cert_file, key_file, user, password_file)
 
 
 def main() -> None:

@@ -1,41 +1,161 @@
-"""Asks a running daemon."""
+"""Asks a running daemon.
 
+It uses no proxy, since one for the internet cannot reach a management host, and follows no redirect,
+which would take the login elsewhere.
+"""
+
+import base64
+import contextlib
 import http.client
 import json
-import urllib.error
-import urllib.request
-from typing import Any
-from urllib.parse import urlencode
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlencode, urlsplit
 
-from raild.model.errors import RaildError
+import typer
+
+from raild.formats.text import decode
+from raild.model.errors import FormatError, RaildError
 
 TIMEOUT_SECONDS = 15
 
 
-def ask(url: str, route: str, **query: str | int | None) -> dict[str, Any]:
-    url = (url if "://" in url else f"http://{url}").rstrip("/")
-    if "@" in url or not url.startswith(("http://", "https://")):
-        raise RaildError("--url should be like http://127.0.0.1:17245, with no login in it")
-    given = {key: value for key, value in query.items() if value is not None}
-    # A proxy for the internet, as login shells often set, cannot reach a management host's loopback.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
+def _option(name: str, metavar: str, help: str) -> Any:
+    variable = f"RAILD_{name.upper().replace('-', '_')}"
+    return typer.Option(
+        f"--{name}", envvar=variable, metavar=metavar, help=help, rich_help_panel="For a daemon with TLS or a login"
+    )
+
+
+CaFile = Annotated[str, _option("ca-file", "FILE", "The authority that signed its certificate.")]
+CertFile = Annotated[str, _option("cert-file", "FILE", "Your client certificate.")]
+KeyFile = Annotated[str, _option("key-file", "FILE", "That certificate's key.")]
+User = Annotated[str, _option("user", "NAME", "One of its basic_auth_users.")]
+PasswordFile = Annotated[str, _option("password-file", "FILE", "Holds the password; or set RAILD_PASSWORD.")]
+
+
+@dataclass(frozen=True)
+class Access:
+    """No message quotes these: people do put the secret itself in place of its file."""
+
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    user: str = ""
+    password_file: str = ""
+
+    def tls(self) -> ssl.SSLContext:
         try:
-            response = opener.open(f"{url}/api/v1/{route}?{urlencode(given)}", timeout=TIMEOUT_SECONDS)
-        except urllib.error.HTTPError as refusal:
-            response = refusal
-        with response:
-            document = json.load(response)
+            context = ssl.create_default_context(cafile=self.ca_file or None)
+        except OSError as error:
+            raise RaildError(f"cannot read --ca-file or RAILD_CA_FILE: {_unreadable(error)}") from None
+        if self.key_file and not self.cert_file:
+            raise RaildError("a key needs its certificate; give --cert-file or RAILD_CERT_FILE")
+        try:
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file or None, password="")
+        except OSError as error:
+            raise RaildError(
+                f"cannot use the client certificate: {_unreadable(error)}; --cert-file and --key-file "
+                "(RAILD_CERT_FILE, RAILD_KEY_FILE) must be a pair, with no passphrase"
+            ) from None
+        return context
+
+    def login(self) -> dict[str, str]:
+        if not self.user:
+            return {}
+        password = os.environ.get("RAILD_PASSWORD", "")
+        try:
+            if self.password_file:
+                password = decode(Path(self.password_file).read_bytes()).strip()
+        except (OSError, FormatError) as error:
+            reason = getattr(error, "strerror", error)
+            raise RaildError(f"cannot read --password-file or RAILD_PASSWORD_FILE: {reason}") from None
+        if not password:
+            raise RaildError("the user has no password; give --password-file, RAILD_PASSWORD_FILE or RAILD_PASSWORD")
+        return {"Authorization": "Basic " + base64.b64encode(os.fsencode(f"{self.user}:{password}")).decode()}
+
+
+# Set from the options that come before the verb.
+access = Access()
+
+
+def ask(url: str, route: str, **query: str | int | None) -> dict[str, Any]:
+    if "://" not in url:
+        url = f"{'https' if access.ca_file or access.cert_file else 'http'}://{url}"
+    url = url.rstrip("/")
+    if "@" in url or not url.startswith(("http://", "https://")):
+        raise RaildError("--url should be like http://127.0.0.1:17245, with no login in it; see --user in `raild -h`")
+    path = f"/api/v1/{route}?{urlencode({key: value for key, value in query.items() if value is not None})}"
+    login, secure = access.login(), url.startswith("https://")
+    try:
+        # A password crosses in the clear only when it is asked for, and so not for a mistyped https.
+        status, body = _get(url, path, login if secure else {})
+        if status == 401 and login and not secure:
+            status, body = _get(url, path, login)
+        if refusal := _refusal(status):
+            raise RaildError(f"{url} {refusal}")
+        document = json.loads(body)
     except OSError as error:
-        reason = getattr(error, "reason", error)
-        raise RaildError(
-            f"no raild answers at {url} ({getattr(reason, 'strerror', None) or reason}); "
-            "start it with `raild run`, or give --url"
-        ) from None
+        raise RaildError(_failure(url, error)) from None
     except (ValueError, http.client.HTTPException):
         document = None
     if isinstance(document, dict) and "ready" in document:
         return document
-    if isinstance(document, dict) and response.status in (400, 404, 503) and "error" in document:
+    if isinstance(document, dict) and status in (400, 404, 503) and "error" in document:
         raise RaildError(str(document["error"]))
     raise RaildError(f"what answers at {url} is not raild; check --url")
+
+
+def _get(url: str, path: str, headers: dict[str, str]) -> tuple[int, bytes]:
+    parts = urlsplit(url)
+    connection = (
+        http.client.HTTPSConnection(parts.netloc, timeout=TIMEOUT_SECONDS, context=access.tls())
+        if parts.scheme == "https"
+        else http.client.HTTPConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
+    )
+    with contextlib.closing(connection):
+        connection.request("GET", parts.path + path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def _refusal(status: int) -> str | None:
+    if status == 401 and access.user:
+        return "refused the user or the password; check them against its basic_auth_users"
+    if status == 401:
+        return "needs a login; set RAILD_USER and RAILD_PASSWORD_FILE, or see --user in `raild -h`"
+    if status == 403:
+        return "forbids this client; the certificate must have a name that is in client_allowed_sans"
+    if status == 429:
+        return "has had more requests than its rate_limit allows; ask again shortly"
+    if 300 <= status < 400:
+        return "redirects elsewhere, and raild does not follow; give the daemon's own address as --url"
+    return None
+
+
+def _failure(url: str, error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        said = error.verify_message.rstrip(".")
+        fix = "give its authority as RAILD_CA_FILE, or as --ca-file before the verb"
+        fix = "put a name that the certificate has in --url" if "mismatch" in said else fix
+        fix = "renew it, or check this host's clock" if "expired" in said or "not yet valid" in said else fix
+        return f"the certificate of {url} is not trusted ({said}); {fix}"
+    reason = getattr(error, "reason", None) or error.strerror or str(error)
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return f"{url} does not speak TLS; use http:// in --url"
+    if not isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        return f"no raild answers at {url} ({reason}); start it with `raild run`, or give --url"
+    # A server that refuses a handshake need not say why.
+    if url.startswith("http://"):
+        return f"{url} hung up; if it serves TLS, use https:// in --url or RAILD_URL"
+    if access.cert_file:
+        return f"{url} hung up ({reason}); check that the client certificate is current, and signed by its client CA"
+    return f"{url} hung up ({reason}); if it wants a client certificate, set RAILD_CERT_FILE and RAILD_KEY_FILE"
+
+
+def _unreadable(error: OSError) -> str | None:
+    return "it is not the PEM file that is needed" if isinstance(error, ssl.SSLError) else error.strerror

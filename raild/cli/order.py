@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import secrets
+import socket
 import time
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,13 @@ def daemon_url(url: str, config: Path | None) -> str:
     from raild.daemon.config import DEFAULT_PORT, load
     from raild.sources.settings import split_address
 
-    host, port = split_address(load(config).settings.listen, DEFAULT_PORT)
+    loaded = load(config)
+    host, port = split_address(loaded.settings.listen, DEFAULT_PORT)
+    if loaded.web.scheme == "https" and host in ("", "0.0.0.0", "::"):
+        # A certificate seldom names the loopback address.
+        return loaded.settings.external_url or f"https://{socket.getfqdn()}:{port}"
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"{loaded.web.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def order(url: str, action: str, target: str, **fields: object) -> dict[str, Any]:

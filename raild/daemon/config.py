@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from raild.daemon.web_config import WebConfig
 from raild.formats import cabling_table, node_name_map, plan, yaml_document
 from raild.formats.yaml_document import Names, Section, refusal
 from raild.model.errors import ConfigError, FormatError
 from raild.model.inventory import Declarations, Role, Subnet
 from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.node.source import Parts
-from raild.sources.settings import Duration, RelativePath, split_address
+from raild.sources.settings import Duration, RelativePath, credential_path, split_address
 from raild.sources.slurm import SlurmSettings
 from raild.sources.snmp.settings import SnmpSettings
 from raild.sources.ssh import SshSettings
@@ -105,6 +106,7 @@ class MetricOptions(Section):
 class Settings(Section):
     version: Literal["1"] = "1"
     listen: Annotated[str, AfterValidator(_check_listen)] = DEFAULT_LISTEN
+    web_config_file: RelativePath | None = None
     interval: Duration = 10.0
     discovery_interval: Duration = 300.0
     cluster: str = ""
@@ -159,6 +161,7 @@ class Config:
     path: Path
     settings: Settings
     declared: Declarations
+    web: WebConfig = field(default_factory=WebConfig)
 
     @property
     def state_dir(self) -> Path:
@@ -188,7 +191,15 @@ def load(path: Path) -> Config:
         ),
         plan=_read(path, "plan", settings.plan, plan.parse) or (),
     )
-    return Config(path, settings, declared)
+    return Config(path, settings, declared, _web(path, settings.web_config_file))
+
+
+def _web(config: Path, file: Path | None) -> WebConfig:
+    if file is None:
+        return WebConfig()
+    folder = config.absolute().parent
+    text = _read(config, "web_config_file", credential_path(file, folder), bytes) or b""
+    return WebConfig(path=file, folder=folder, text=text).with_current_files()
 
 
 def _read(config: Path, key: str, file: Path | None, parse: Callable[[bytes], _T]) -> _T | None:

@@ -17,6 +17,7 @@ from raild.daemon import config as configuration
 from raild.daemon import systemd
 from raild.daemon.archive import StoredArchive
 from raild.daemon.config import DEFAULT_PORT, Config
+from raild.daemon.gate import Gate
 from raild.daemon.inbox import Inbox
 from raild.daemon.poller import Poller
 from raild.daemon.rank_finder import find_ranks_forever
@@ -61,7 +62,8 @@ class Daemon:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        runner = web.AppRunner(application(self.site), access_log=None, shutdown_timeout=2)
+        self._gate = Gate(application(self.site), self._config.web)
+        runner = self._gate.runner
         await runner.setup()
         try:
             await self._listen(runner)
@@ -72,6 +74,7 @@ class Daemon:
                     self._save_forever(),
                     self._reload_forever(tasks),
                     self._watchdog(),
+                    self._gate.renew_forever(self._config.settings.interval),
                     self._inbox.serve_forever(),
                     find_ranks_forever(self.site, self._engine, self._source_of),
                 )
@@ -90,12 +93,12 @@ class Daemon:
         listen = self._config.settings.listen
         host, port = split_address(listen, DEFAULT_PORT)
         try:
-            await web.TCPSite(runner, host or None, port).start()
+            await web.TCPSite(runner, host or None, port, ssl_context=self._gate.tls).start()
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise RaildError(f"cannot listen on {listen}: {reason}; choose another address") from None
         host = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        self.url = f"http://{host}:{runner.addresses[0][1]}"
+        self.url = f"{self._config.web.scheme}://{host}:{runner.addresses[0][1]}"
         self._describe_site()
         log.info("listening on %s, with %d targets", self.url, len(self._pollers))
 
@@ -203,6 +206,7 @@ class Daemon:
                 for key in ("listen", "state_dir"):
                     if getattr(new.settings, key) != getattr(old.settings, key):
                         raise RaildError(f"{old.path}: {key}: a change to this needs a restart")
+                self._gate.configure(new.web)
                 self._configure(new)
             except RaildError as error:
                 log.error("keeping the old configuration: %s", error)

@@ -67,18 +67,22 @@ class SectionWithSecrets(Section):
         return data
 
 
-def credential_path(path: Path, info: ValidationInfo) -> Path:
-    """systemd hands secrets/x to the service as the credential secrets_x; elsewhere it is read in place."""
-    if (directory := os.environ.get("CREDENTIALS_DIRECTORY")) and not path.is_absolute():
-        credential = Path(directory, "_".join(path.parts))
+def credential_path(path: Path, folder: Path) -> Path:
+    """systemd hands secrets/x, in the configuration's folder, to the service as the credential secrets_x.
+
+    Elsewhere it is read in place.
+    """
+    if directory := os.environ.get("CREDENTIALS_DIRECTORY"):
+        credential = Path(directory, os.path.relpath(path, folder).replace("/", "_"))
         if os.path.isfile(credential):
             return credential
-    return _beside_configuration(path, info)
+    return path
 
 
 def read_secret(path: Path, info: ValidationInfo, key: str) -> str:
     try:
-        return decode(credential_path(path, info).read_bytes()).strip()
+        file = credential_path(_beside_configuration(path, info), Path(info.context or "."))
+        return decode(file.read_bytes()).strip()
     except (OSError, FormatError) as error:
         # The path is left out: people do paste the secret itself under the _file key.
         reason = error.strerror if isinstance(error, OSError) else error

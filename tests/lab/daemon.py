@@ -54,7 +54,7 @@ class Raild:
 
         def listening():
             assert self.process.popen.poll() is None, self.process.output
-            return re.search(r"listening on (http://\S+),", self.process.output)
+            return re.search(r"listening on (https?://\S+),", self.process.output)
 
         self.url = wait_for(listening, "raild to listen")[1]
         return self
