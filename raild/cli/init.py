@@ -1,5 +1,6 @@
 """`raild init`."""
 
+import os
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -11,12 +12,17 @@ from raild.model.errors import RaildError
 
 # From the folders in the package to those that are written.
 _FOLDERS = {"config": "", "dashboards": "dashboards", "systemd": "systemd"}
+# `port-forwarding` also lets a key listen, and permitlisten has no "none": port 1 is one that only root can take.
+_KEY_OPTIONS = (
+    'restrict,command="/bin/sh /etc/ssh/raild/raild-node.sh",'
+    'port-forwarding,permitopen="localhost:28028",permitlisten="localhost:1"'
+)
 
 
 def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write, such as /etc/raild.")],
 ) -> None:
-    """Write a starter configuration, Prometheus and Alertmanager files, the dashboards and the systemd unit.
+    """Write a starter configuration, Prometheus and Alertmanager files, dashboards, the unit and the nodes' account.
 
     A file that is already there is left as it is.
     """
@@ -27,16 +33,36 @@ def init(
         for source, folder in _FOLDERS.items():
             (directory / folder).mkdir(exist_ok=True)
             for file in sorted((shipped / source).iterdir(), key=lambda file: file.name):
-                if not file.name.endswith((".yml", ".json", ".service", ".conf")):
-                    continue
-                path = directory / folder / file.name
-                if path.exists():
-                    terminal.say(f"kept   {path}")
-                else:
-                    path.write_bytes(file.read_bytes())
-                    terminal.say(f"wrote  {path}")
+                if file.name.endswith((".yml", ".json", ".service", ".conf")):
+                    _write(directory / folder / file.name, file.read_bytes())
+        _write_node_account(directory)
     except OSError as error:
         raise RaildError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
     terminal.say()
     terminal.say(f"Next: name your switches and nodes in {directory / 'raild.yml'}, put their secrets in")
     terminal.say(f"{directory / 'secrets'}, and run: raild check -c {directory / 'raild.yml'} --connect")
+
+
+def _write_node_account(directory: Path) -> None:
+    import asyncssh
+
+    (directory / "node").mkdir(exist_ok=True)
+    for name in ("raild-node.sh", "sshd.conf"):
+        _write(directory / "node" / name, (resources.files("raild.sources.node") / name).read_bytes())
+    key = directory / "secrets/id_ed25519"
+    _write(key, asyncssh.generate_private_key("ssh-ed25519", comment="raild").export_private_key(), 0o600)
+    try:
+        public = asyncssh.read_public_key(key).export_public_key()
+    except asyncssh.KeyImportError:
+        raise RaildError(f"{key} is not an OpenSSH key; move it away, and run this again for a new one") from None
+    _write(directory / "node/authorized_keys", f"{_KEY_OPTIONS} ".encode() + public)
+
+
+def _write(path: Path, content: bytes, mode: int = 0o666) -> None:
+    try:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+    except FileExistsError:
+        terminal.say(f"kept   {path}")
+    else:
+        terminal.say(f"wrote  {path}")
