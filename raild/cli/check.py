@@ -1,7 +1,10 @@
 """`raild check`."""
 
 import asyncio
+import contextlib
 import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +20,7 @@ def check(
     connect: Annotated[bool, typer.Option("--connect", help="Also poll each target once.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Validate the configuration; with --connect, say what each target gives and lacks."""
+    """Validate the configuration; with --connect, say of each target what works, what is missing, and the fix."""
     from raild.daemon import check as checking
     from raild.daemon.config import load
     from raild.sources.jobs_file import read_jobs
@@ -40,11 +43,17 @@ def check(
         found = [count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node")]
         found += [count(len(declared.subnets), "InfiniBand fabric")] if declared.subnets else []
         found += [count(counts["cabling_rows"], "cabling row")] if declared.cabling else []
-        found += [f"jobs from {name}" for name, source in loaded.settings.jobs if source] or ["no jobs"]
+        found += [f"jobs from {name}" for name, source in loaded.settings.jobs if source and name != "stall_after"] or [
+            "no jobs"
+        ]
         terminal.say(f"{config} is valid: {', '.join(found)}.")
+        terminal.say(f"It serves {loaded.web.settings.describe()} on {loaded.settings.listen}.")
         for note in checking.unknown_names(declared):
             terminal.say(f"note: {note}", "yellow")
-    result = asyncio.run(checking.connect(loaded)) if connect else {}
+    result = {}
+    if connect:
+        with _progress() as progress:
+            result = asyncio.run(checking.connect(loaded, progress))
     if as_json:
         terminal.print_json({"configured": counts, **result})
     elif result:
@@ -52,18 +61,49 @@ def check(
     raise typer.Exit(any(not target["up"] for target in result.get("targets", ())))
 
 
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[int, Sequence[str]], None]]:
+    """On standard error, and only if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("")
+
+        def show(total: int, waiting: Sequence[str]) -> None:
+            names = ", ".join(waiting[:3]) + ", ..." * (len(waiting) > 3)
+            bar.update(task, total=total, completed=total - len(waiting), description=f"waiting for {names}")
+
+        yield show
+
+
 def _show(result: dict[str, Any]) -> None:
-    alike: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
-    for target in result["targets"]:
-        lines = [f"{key}: {', '.join(target[key])}" for key in ("gives", "lacks") if target[key]]
-        lines += [*filter(None, [target["error"]]), *(f"note: {gap}" for gap in target["gaps"])]
-        alike.setdefault((target["source"], target["up"], tuple(lines)), []).append(target["target"])
-    for (source, up, details), names in sorted(alike.items(), key=lambda item: not item[0][1]):
+    for group in result["groups"]:
+        up, names = group["up"], group["targets"]
         terminal.say()
-        terminal.say(f"{'ok' if up else 'FAILED'}  {hosts(names, 2000)} ({source})", "green" if up else "bold red")
-        for line in details:
+        heading = f"{'ok' if up else 'FAILED'}  {hosts(names, 2000)} ({group['source']})"
+        terminal.say(heading, "green" if up else "bold red")
+        lines = [f"works: {', '.join(group['gives'])}"] if up else [f"{names[0]}: {group['error']}"]
+        for line in (*lines, *(f"note: {gap}" for gap in group["gaps"])):
             terminal.say(line, indent=4)
+        _show_missing(group["missing"])
+    if result["missing"]:
+        terminal.say()
+        terminal.say("not configured", "yellow")
+        _show_missing(result["missing"])
     terminal.say()
     terminal.say(terminal.fabric_line(result["fabric"]))
+    if any(missing["blinds"] for group in result["groups"] for missing in group["missing"]):
+        terminal.say("A detector that is blind at one target may still see its links from their far ends.")
     for spot in result["blind_spots"]:
         terminal.say(f"note: {spot}", "yellow")
+
+
+def _show_missing(items: list[dict[str, Any]]) -> None:
+    for missing in items:
+        terminal.say(f"missing: {missing['what']}", "yellow", indent=4)
+        for effect in ("blinds", "weakens"):
+            if missing[effect]:
+                terminal.say(f"{effect}: {', '.join(missing[effect])}", indent=8)
+        terminal.say(f"fix: {missing['fix']}", indent=8)

@@ -1,9 +1,11 @@
 """`raild check --connect`: one poll of every target, and what each gives and lacks."""
 
 import asyncio
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+from raild.daemon import needs
 from raild.daemon.config import Config
 from raild.daemon.poller import Poller
 from raild.daemon.targets import recipes
@@ -11,44 +13,17 @@ from raild.detect.snapshot import Snapshot
 from raild.engine.engine import Engine, Saved
 from raild.formats.fabric_document import Document, outline
 from raild.formats.wording import count, hosts
-from raild.model import signals
 from raild.model.inventory import Declarations, NodeInventory
 from raild.model.names import HostNames
 from raild.model.observation import Target
-from raild.model.signals import Scope
 from raild.serve.documents import blind_spots
 from raild.sources.node.discovery import shows_affinity
+from raild.sources.node.source import NodeSource
 
 AT_ONCE = 64
 MAX_WAIT_SECONDS = 60
 
-_ETHERNET_ONLY = ("physical bytes", "CNP", "PFC", "LLDP")
-_EVIDENCE = {
-    "snmp": {
-        "link state": (Scope.SWITCH_PORT, signals.UP),
-        "speed": (Scope.SWITCH_PORT, signals.SPEED),
-        "64-bit bytes": (Scope.SWITCH_PORT, signals.TRANSMIT_BYTES),
-        "errors": (Scope.SWITCH_PORT, signals.RECEIVE_ERRORS),
-        "discards": (Scope.SWITCH_PORT, signals.TRANSMIT_DISCARDS),
-        "PFC": (Scope.SWITCH_PORT, signals.RECEIVE_PAUSES),
-        "ECN": (Scope.SWITCH_PORT, signals.ECN_MARKED),
-        "queue drops": (Scope.SWITCH_PORT, signals.QUEUE_DROPS),
-    },
-    "ssh": {
-        "link state": (Scope.NIC_PORT, signals.UP),
-        "RDMA bytes": (Scope.NIC, signals.TRANSMIT_BYTES),
-        "physical bytes": (Scope.NIC_PORT, signals.TRANSMIT_BYTES),
-        "CNP": (Scope.NIC, signals.CNP_HANDLED),
-        "ACK timeouts": (Scope.NIC, signals.ACK_TIMEOUTS),
-        "PFC": (Scope.NIC_PORT, signals.RECEIVE_PAUSES),
-        "queue pairs": (Scope.NIC, signals.QUEUE_PAIRS),
-    },
-    "perfquery": {
-        "bytes": (Scope.SWITCH_PORT, signals.TRANSMIT_BYTES),
-        "errors": (Scope.SWITCH_PORT, signals.SYMBOL_ERRORS),
-        "transmit waits": (Scope.SWITCH_PORT, signals.TRANSMIT_WAIT),
-    },
-}
+_RAS = "forwarding to NCCL's RAS"
 
 
 def unknown_names(declared: Declarations) -> Iterator[str]:
@@ -63,16 +38,25 @@ def unknown_names(declared: Declarations) -> Iterator[str]:
             yield f"{key} names devices that are not polled; check their spelling: {hosts(unknown)}"
 
 
-async def connect(config: Config) -> Document:
+async def connect(config: Config, progress: Callable[[int, Sequence[str]], None]) -> Document:
+    """`progress` is told how many targets there are, and which have yet to answer or fail."""
     engine = Engine()
     pollers = [Poller(recipe, engine, patience=MAX_WAIT_SECONDS) for recipe in recipes(config.settings)]
     # Answers of any age count here: the first came long before the last target timed out.
     engine.configure(config.declared, [poller.target for poller in pollers], interval=3600)
     turns = asyncio.Semaphore(AT_ONCE)
+    waiting = {poller: poller.target.name for poller in pollers}
+    forwards: dict[Target, bool] = {}
+    progress(len(pollers), list(waiting.values()))
 
     async def try_once(poller: Poller) -> None:
         async with turns, poller:
             await poller.poll()
+            source = poller.source
+            if not poller.error and isinstance(source, NodeSource) and (may := await source.may_ask_ras()) is not None:
+                forwards[poller.target] = may
+        del waiting[poller]
+        progress(len(pollers), list(waiting.values()))
 
     await asyncio.gather(*map(try_once, pollers))
     report = engine.evaluate(time.monotonic(), time.time())
@@ -81,6 +65,9 @@ async def connect(config: Config) -> Document:
         if (target.source, target.kind) == ("infiniband", "switch"):
             continue
         has = _has(target, report.snapshot, saved) if status.up else {}
+        has |= {_RAS: forwards[target]} if target in forwards else {}
+        lacks = [name for name, given in has.items() if not given]
+        missing = [_need(target, name, report.snapshot).missing(name) for name in lacks]
         targets.append(
             {
                 "target": target.name,
@@ -88,11 +75,45 @@ async def connect(config: Config) -> Document:
                 "up": status.up,
                 "error": status.error,
                 "gives": [name for name, given in has.items() if given],
-                "lacks": [name for name, given in has.items() if not given],
+                "lacks": lacks,
+                "missing": missing if status.up else [needs.of_silent(target.source, target.kind).missing("an answer")],
                 "gaps": report.gaps[target],
             }
         )
-    return {"targets": targets, "fabric": outline(report.snapshot.fabric), "blind_spots": blind_spots(report)}
+    settings = config.settings
+    configured = {
+        "switches": settings.switches or settings.infiniband,
+        "nodes": settings.nodes,
+        "jobs": settings.jobs.slurm or settings.jobs.file,
+    }
+    return {
+        "targets": targets,
+        "groups": _groups(targets),
+        "missing": [need.missing(name) for name, need in needs.SECTIONS.items() if not configured[name]],
+        "fabric": outline(report.snapshot.fabric),
+        "blind_spots": blind_spots(report),
+    }
+
+
+def _groups(targets: list[Document]) -> list[Document]:
+    """Those that are alike, each with the details of its first. Failures come last, where the eye is."""
+    groups: dict[str, Document] = {}
+    for target in sorted(targets, key=lambda target: not target["up"]):
+        details = {key: value for key, value in target.items() if key != "target"}
+        # Errors that differ only in the address have one cause.
+        cause = re.sub(r"(Errno \d+)|\d+", r"\1", (target["error"] or "").replace(target["target"], ""))
+        group = groups.setdefault(repr(details | {"error": cause}), {"targets": [], **details})
+        group["targets"].append(target["target"])
+    return list(groups.values())
+
+
+def _need(target: Target, name: str, snapshot: Snapshot) -> needs.Need:
+    need = needs.NEEDS[target.source][name]
+    if (name, target.kind) == ("LLDP", "node"):
+        links = snapshot.fabric.links_of(target.name)
+        if links and all(link.switch for link in links):
+            return needs.Need("", "", "none is needed: the switches or the cabling table give this node's cables")
+    return need
 
 
 def _has(target: Target, snapshot: Snapshot, saved: Saved) -> dict[str, bool]:
@@ -110,13 +131,13 @@ def _has(target: Target, snapshot: Snapshot, saved: Saved) -> dict[str, bool]:
         for series, valid in zip(reading.layout.series, reading.valid, strict=True)
         if valid
     }
-    has = {name: needed in seen for name, needed in _EVIDENCE[target.source].items()}
+    has = {name: need.series in seen for name, need in needs.NEEDS[target.source].items() if need.series}
     inventory = saved.memory.inventories.get(target.name)
     if isinstance(inventory, NodeInventory):
         has["LLDP"] = any(port.neighbors for hca in inventory.hcas for port in hca.ports)
         has["GPU affinity"] = shows_affinity(inventory)
         if inventory.hcas and all(hca.link_layer == "InfiniBand" for hca in inventory.hcas):
-            has = {name: given for name, given in has.items() if name not in _ETHERNET_ONLY}
+            has = {name: given for name, given in has.items() if name not in needs.ETHERNET_ONLY}
     elif inventory:
         has["LLDP"] = any(port.neighbors for port in inventory.ports)
     return has

@@ -120,6 +120,16 @@ class SshShell:
         except (OSError, asyncssh.Error) as error:
             raise SourceError(f"port {port} of {self._host}: {printable(str(error)) or 'timed out'}") from None
 
+    async def may_forward(self, port: int) -> bool:
+        """Whether sshd allows it, even if nothing listens there now."""
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                channel, _ = await (await self._connect()).create_connection(asyncssh.SSHTCPSession, "localhost", port)
+                channel.close()
+        except (OSError, asyncssh.Error) as error:
+            return isinstance(error, asyncssh.ChannelOpenError) and error.code == asyncssh.OPEN_CONNECT_FAILED
+        return True
+
     def close(self) -> None:
         if self._connection:
             self._connection.abort()

@@ -96,6 +96,12 @@ class NodeSource(Source):
             return ()
         return nccl_ras.parse(await self._shell.converse(RAS_PORT, nccl_ras.REQUEST, RAS_SECONDS))
 
+    async def may_ask_ras(self) -> bool | None:
+        """None if raild is not meant to."""
+        if not self._parts.nccl_ras or not isinstance(self._shell, SshShell):
+            return None
+        return await self._shell.may_forward(RAS_PORT)
+
     async def close(self) -> None:
         self._shell.close()
 
