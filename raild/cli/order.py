@@ -1,5 +1,6 @@
 """Hands a request to the daemon through its state directory, and waits for the answer."""
 
+import contextlib
 import getpass
 import json
 import os
@@ -37,8 +38,13 @@ def order(url: str, action: str, target: str, **fields: object) -> dict[str, Any
     request, answer = draft.with_suffix(".request"), draft.with_suffix(".answer")
     body = {"version": INBOX_VERSION, "daemon": inbox["daemon"], "action": action, "target": target, "user": _user()}
     try:
-        draft.write_text(json.dumps(body | fields))
-        draft.chmod(0o644)
+        # The folder is the daemon's, so root must not follow a link that it finds there.
+        with draft.open("x") as file:
+            json.dump(body | fields, file)
+            os.fchmod(file.fileno(), 0o644)
+            # Newer systemd maps the folder's owner to the service's user, who may be unable to remove a file of root's.
+            with contextlib.suppress(OSError):
+                os.fchown(file.fileno(), folder.stat().st_uid, folder.stat().st_gid)
         draft.replace(request)
     except OSError as error:
         raise RaildError(
