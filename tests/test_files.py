@@ -169,7 +169,7 @@ def test_starter_configuration_is_valid_with_every_example_switched_on(config, t
         "known_hosts": "",
         "cabling.csv": TABLE,
         "plan.csv": TABLE,
-        "web.yml": "",
+        "web.yml": "{}",
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -120,6 +120,7 @@ def get(url, login=f"ada:{PASSWORD}", path="/api/v1/status", context=None):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("\n", "the file is empty"),
         ("basic_auth_user: {}", "line 1: basic_auth_user: unknown key; did you mean basic_auth_users"),
         (TLS + "  ocsp: true", "line 4: tls_server_config.ocsp: unknown key"),
         ("tls_server_config:\n  min_version: TLS13", "line 1: .*needs both cert_file and key_file"),

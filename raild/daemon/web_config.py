@@ -227,6 +227,8 @@ class WebConfig:
             return credential_path(self.path.parent / os.path.expanduser(name), self.folder)
 
         try:
+            if not decode(self.text).strip():
+                raise FormatError("the file is empty; if it is meant to protect nothing, write {} in it")
             return replace(self, settings=yaml_document.parse(self.text, WebSettings, context=locate))
         except FormatError as error:
             raise ConfigError(f"{self.path}: {error}") from None
