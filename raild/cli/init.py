@@ -22,7 +22,7 @@ _KEY_OPTIONS = (
 def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write, such as /etc/raild.")],
 ) -> None:
-    """Write a starter configuration, Prometheus and Alertmanager files, dashboards, the unit and the nodes' account.
+    """Write a starter configuration, rules, dashboards, the unit and the nodes' account.
 
     A file that is already there is left as it is.
     """
