@@ -1,0 +1,60 @@
+"""What someone gets who has only the wheel and the manual."""
+
+import re
+import shutil
+import sys
+import typing
+import zipfile
+
+import pytest
+
+from raild.daemon.config import Settings
+from raild.daemon.web_config import HEADERS, WebSettings
+from raild.formats.yaml_document import Section
+from tests.corpus import ROOT
+from tests.lab.daemon import RAILD
+from tests.lab.programs import run
+
+
+def files(folder):
+    found = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in found}
+
+
+def test_wheel_has_every_file_and_init_writes_the_same_from_it(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("raild", *(link.name for link in (ROOT / "raild/shipped").iterdir())):
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd=source)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    assert {name for name in files(source / "raild") if not name.startswith("shipped/")} <= files(site / "raild").keys()
+
+    program = f"import raild.cli; assert raild.__file__.startswith('{site}'); raild.cli.main()"
+    run(sys.executable, "-c", program, "init", tmp_path / "from-wheel", cwd=site)
+    shutil.copytree(tmp_path / "from-wheel/secrets", tmp_path / "from-checkout/secrets")
+    run(*RAILD, "init", tmp_path / "from-checkout")
+    assert files(tmp_path / "from-wheel") == files(tmp_path / "from-checkout")
+    assert (tmp_path / "from-wheel/secrets/id_ed25519").stat().st_mode & 0o777 == 0o600
+
+
+def keys(kind):
+    if isinstance(kind, type) and issubclass(kind, Section):
+        for name, field in kind.model_fields.items():
+            yield name
+            yield from keys(field.annotation)
+    for argument in typing.get_args(kind):
+        yield from keys(argument)
+
+
+@pytest.mark.parametrize(
+    ("model", "pages", "others"),
+    [(Settings, ("configuration", "infiniband"), ()), (WebSettings, ("security",), HEADERS)],
+)
+def test_every_key_is_in_a_table_of_the_manual(model, pages, others):
+    rows = re.findall(r"(?m)^\|.*", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages))
+    documented = re.findall(r"`\{?([\w-]+)[`:]", "".join(rows))
+    assert {*keys(model), *others} - set(documented) == set()
