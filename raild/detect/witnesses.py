@@ -100,11 +100,14 @@ class Witnesses:
         return max(map(self._snapshot.readings.falls, link.ends), key=len)
 
     def disputed(self, link: Link) -> bool:
-        """One end says that it is up, or last said so well after the other had seen it down."""
-        states = [state for end in link.ends if (state := self._last(end))]
-        fell = min((state.last_up for state in states if not state.up), default=math.inf)
+        """One end says that it is up, or last said so after it had seen the fall, or long after the other had."""
+        states = {end: state for end in link.ends if (state := self._last(end))}
+        fell = min((state.last_up for state in states.values() if not state.up), default=math.inf)
         late = fell + 2 * TOGETHER_INTERVALS * self._snapshot.interval
-        return any(map(self.says_up, link.ends)) or any(state.up and state.last_up > late for state in states)
+        return any(map(self.says_up, link.ends)) or any(
+            state.up and (state.last_up > late or max(self._snapshot.readings.falls(end), default=fell) > fell)
+            for end, state in states.items()
+        )
 
     def up_for(self, end: Endpoint) -> float:
         """Seconds for which it has been watched and up."""
