@@ -31,7 +31,7 @@ from tests.lab.daemon import RAILD, Raild, fetch
 from tests.lab.programs import Process, need, run, wait_for
 
 PASSWORD = "pässword-Qz8"
-HASH = bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()
+HASH = bcrypt.hashpw(PASSWORD.encode(), b"$2b$04$" + b"." * 22).decode()
 TLS = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n"
 MUTUAL = TLS + "  client_auth_type: RequireAndVerifyClientCert\n  client_ca_file: ca.crt\n"
 USERS = f"basic_auth_users:\n  ada: {HASH}\n"
