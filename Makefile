@@ -8,8 +8,10 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 demo: $(VENV)/.installed
 	$(BIN)/raild demo
 
-test: lint programs
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+# Many tests wait on real programs, so there is one worker more than CI has cores.
+test:
+	$(MAKE) --jobs 2 lint programs
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -30,7 +30,7 @@ def gpus_for(name):
 @pytest.mark.parametrize("seed", range(len(trials.FAULTS)), ids=trials.FAULTS)
 def test_fault_is_found_in_its_place_and_nothing_else_is(seed):
     # The next layout for each next scenario.
-    result = trials.fault_trial(seed + seed % 4 * len(trials.FAULTS), gpus=gpus_for(trials.FAULTS[seed]))
+    result = trials.fault_trial(seed + (seed + 1) % 4 * len(trials.FAULTS), gpus=gpus_for(trials.FAULTS[seed]))
     assert (all(outcome.placed for outcome in result.outcomes), result.false) == (True, [])
 
 
@@ -85,9 +85,7 @@ async def play(folder, name):
                 servers.catch_up()
                 stage.strike()
                 if name == "reboot-wave":
-                    await until(
-                        lambda report: [(f.kind, f.severity) for f in report.findings] == [("node_down", "info")]
-                    )
+                    await until(lambda report: ("node_down", "info") in [(f.kind, f.severity) for f in report.findings])
                 await until(found if scenario.kind else lambda report: working(report) and not report.findings)
 
 

@@ -37,7 +37,7 @@ class Job:
     # Its rings leave a node by one NIC and enter the next by another.
     cross_nic: bool = False
     # Of one step; the communication takes this long if nothing holds it back.
-    compute_seconds: float = 0.5
+    compute_seconds: float = 0.1
     communication_seconds: float = 4.0
     save_seconds: float = 120.0
     save_every_seconds: float = float("inf")
