@@ -16,7 +16,7 @@ from raild.model.maintenance import Window
 from raild.serve.documents import blind_spots
 from raild.serve.site import Site
 from raild.topology.lookup import links_at
-from raild.triage import job, moment
+from raild.triage import job, job_case, moment
 
 _E = TypeVar("_E", bound=Entry)
 _KINDS = {Run: "run", Episode: "episode", Window: "maintenance", Watch: "watch"}
@@ -94,7 +94,7 @@ async def why(site: Site, query: Mapping[str, str]) -> Document:
             *(
                 f"certainty: raild suspects that {f.summary}"
                 for f in report.suspected
-                if f.since <= at and job.harmful(f)
+                if f.since <= at and job_case.harmful(f)
             ),
         ]
         return moment.explain(at, await _between(site, Episode, at, at), await _between(site, Watch, at, at), spots)
@@ -105,7 +105,7 @@ async def why(site: Site, query: Mapping[str, str]) -> Document:
         stale = "; its job list is out of date, see `raild status`" if report.jobs_stale else ""
         raise NotFound(f"raild has not seen job {job_id} run{f' by {timestamp(at)}' if at else ''}{stale}")
     run = runs[-1]
-    episodes = await _between(site, Episode, run.start, run.end + job.SLACK_INTERVALS * report.snapshot.interval)
+    episodes = await _between(site, Episode, run.start, run.end + job_case.SLACK_INTERVALS * report.snapshot.interval)
     # The engine may have moved on while the disk was read.
     running = site.report.snapshot.placement.jobs.get(run.job.job_id)
     return job.explain(site.report, run, episodes, at or (None if running or run.over else run.end))

@@ -3,43 +3,23 @@
 "Not the network" is given only where raild saw every link of the job, for long enough to have found a fault.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from raild.counters.history import WINDOW_INTERVALS
 from raild.detect import scope
 from raild.detect.causes import AS_A_RESULT
-from raild.detect.link_down import CUT
 from raild.detect.node_down import SILENT, UNPOLLED
-from raild.engine import evidence
 from raild.engine.report import Report
 from raild.formats import history_document
 from raild.formats.fabric_document import Document
 from raild.formats.hostlist import compress
-from raild.formats.wording import duration, timestamp
+from raild.formats.wording import timestamp
 from raild.model.finding import Finding, Severity
-from raild.model.history import Cable, Doing, Episode, Run, Turn
+from raild.model.history import Doing, Episode, Run
 from raild.model.names import HostNames, natural
+from raild.triage.job_case import LEAD_INTERVALS, Case, harmful, stops
+from raild.triage.job_trail import chain, timeline
 from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK
-
-# A fault counts from this many intervals before the job fell quiet, and raild must have watched for as long.
-LEAD_INTERVALS = 8
-SLACK_INTERVALS = 3
-
-_NOT_FAULTS = ("job_stalled", "target_unreachable", "monitor_blind")
-_TURNS = {
-    Doing.COMMUNICATING: "it communicates",
-    Doing.STORAGE: "it is quiet, and its nodes use storage",
-    Doing.RETRYING: "it is quiet, with ACK timeouts on ",
-    Doing.QUIET: "it is quiet",
-    Doing.UNSEEN: "raild cannot see its traffic",
-}
-
-
-def harmful(finding: Finding) -> bool:
-    return finding.kind not in _NOT_FAULTS and finding.own_severity is not Severity.INFO
 
 
 class _Answer(NamedTuple):
@@ -47,85 +27,6 @@ class _Answer(NamedTuple):
     summary: str
     next_step: str
     causes: Sequence[Episode] = ()
-
-
-@dataclass
-class _Case:
-    report: Report
-    run: Run
-    episodes: Sequence[Episode]
-    at: float
-    # It is asked about as it is now.
-    live: bool
-
-    @cached_property
-    def turns(self) -> list[Turn]:
-        return [turn for turn in self.run.turns if turn.time <= self.at]
-
-    @property
-    def talking(self) -> bool:
-        return bool(self.turns) and self.turns[-1].doing is Doing.COMMUNICATING
-
-    @cached_property
-    def stopped(self) -> float | None:
-        """When it last communicated, if it has and does not now. A rate falls to nothing a window late."""
-        pairs = zip(self.turns, self.turns[1:], strict=False)
-        ends = [after.time for before, after in pairs if before.doing is Doing.COMMUNICATING]
-        return ends[-1] - WINDOW_INTERVALS * self.report.snapshot.interval if ends and not self.talking else None
-
-    @cached_property
-    def since(self) -> float:
-        """The start of the time that matters."""
-        stopped = self.at if self.talking else self.stopped or self.run.start
-        return stopped - LEAD_INTERVALS * self.report.snapshot.interval
-
-    @cached_property
-    def recent(self) -> list[Turn]:
-        return [
-            *[turn for turn in self.turns if turn.time <= self.since][-1:],
-            *(t for t in self.turns if t.time > self.since),
-        ]
-
-    @cached_property
-    def own(self) -> list[Episode]:
-        """Those that name it and are on its nodes: ids recur."""
-        nodes = HostNames((allocation.node, allocation.node) for allocation in self.run.job.allocations)
-        named = (episode for episode in self.episodes if self.run.job.job_id in episode.finding.impact.job_ids)
-        return [episode for episode in named if any(map(nodes.find, episode.finding.impact.nodes))]
-
-    @cached_property
-    def until(self) -> float:
-        """A fault that ends a job may be first seen a little after the job was last seen."""
-        return self.at + SLACK_INTERVALS * self.report.snapshot.interval * (self.run.over and self.at == self.run.end)
-
-    @cached_property
-    def during(self) -> list[Episode]:
-        return [e for e in self.own if e.start <= self.until and (not e.over or e.end >= self.since)]
-
-    @cached_property
-    def faults(self) -> list[Episode]:
-        return sorted((e for e in self.during if harmful(e.finding)), key=lambda e: (not _cuts(e.finding), e.start))
-
-    @cached_property
-    def lacking(self) -> list[str]:
-        snapshot, job_id = self.report.snapshot, self.run.job.job_id
-        then = next((lacking for time, lacking in reversed(self.run.lacking) if time <= self.at), ())
-        lacking = list(evidence.lacking(snapshot, job_id) if self.live else then)
-        # Its first rates take an interval or two to come.
-        settled = self.run.start + WINDOW_INTERVALS * snapshot.interval
-        ends = [*(turn.time for turn in self.recent[1:]), self.at]
-        blind = [t for t, end in zip(self.recent, ends, strict=False) if t.doing is Doing.UNSEEN and end > settled]
-        if blind and not (self.live and lacking):
-            lacking.append(f"its traffic, which raild could not see from {timestamp(blind[-1].time)}")
-        if not self.turns or self.at - self.run.start < LEAD_INTERVALS * snapshot.interval:
-            lacking.append(f"time: raild needs to watch a job for {duration(LEAD_INTERVALS * snapshot.interval)}")
-        if self.live and self.report.jobs_stale:
-            lacking.append("a current list of jobs")
-        return lacking
-
-
-def _cuts(finding: Finding) -> bool:
-    return finding.own_severity is Severity.CRITICAL or finding.kind == "node_down" or CUT in finding.signs
 
 
 def _slows(finding: Finding) -> bool:
@@ -137,7 +38,7 @@ def _slows(finding: Finding) -> bool:
 
 def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | None) -> Document:
     """`episodes` are those of the run's time."""
-    case = _Case(report, run, episodes, min(at or run.end, run.end), at is None and not run.over)
+    case = Case(report, run, episodes, min(at or run.end, run.end), at is None and not run.over)
     answer, job = _answer(case), run.job
     exclude = _exclude(report, [allocation.node for allocation in job.allocations], answer.causes)
     restart = f" To restart it clear of the fault: sbatch --exclude={exclude}" if exclude else ""
@@ -160,17 +61,17 @@ def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | N
         "findings": [
             history_document.episode(e) for e in (*answer.causes, *(e for e in case.during if e not in answer.causes))
         ],
-        "chain": [row for episode in answer.causes for row in _chain(job.job_id, episode)],
+        "chain": [row for episode in answer.causes for row in chain(job.job_id, episode)],
         "timeline": [
-            {"time": timestamp(time), "event": event} for time, event in sorted(_timeline(case), key=lambda e: e[0])
+            {"time": timestamp(time), "event": event} for time, event in sorted(timeline(case), key=lambda e: e[0])
         ],
     }
 
 
-def _answer(case: _Case) -> _Answer:
+def _answer(case: Case) -> _Answer:
     name, interval = f"job {case.run.job.job_id}", case.report.snapshot.interval
     timeouts = list(dict.fromkeys(nic for turn in case.recent for nic in turn.retrying))
-    cuts = [episode for episode in case.faults if _cuts(episode.finding)]
+    cuts = [episode for episode in case.faults if stops(episode.finding)]
     if cuts and SILENT in cuts[0].finding.signs:
         found = cuts[0].finding
         return _Answer(NOT_NETWORK, f"{name} has lost a node: {found.summary}", _step(cuts[0]), cuts)
@@ -213,7 +114,7 @@ def _answer(case: _Case) -> _Answer:
     return _Answer(NOT_NETWORK, f"{name} {doing} {links}{aside}", f"{step} {read_log}")
 
 
-def _suspects(case: _Case) -> list[Finding]:
+def _suspects(case: Case) -> list[Finding]:
     """Faults on its nodes that had begun by then, and are still in their hold."""
     job, fabric = case.run.job, case.report.snapshot.fabric
     nodes = HostNames((allocation.node, allocation.node) for allocation in job.allocations)
@@ -250,49 +151,3 @@ def _exclude(report: Report, own: Sequence[str], causes: Sequence[Episode]) -> s
         if found.kind in ("nic_missing", "leaf_missing") and any(map(names.find, found.impact.nodes)):
             nodes.update(found.impact.nodes)
     return compress(sorted(nodes, key=natural))
-
-
-def _chain(job_id: str, episode: Episode) -> Iterator[Document]:
-    """The job's ranks behind the fault's NIC links, or else the fault's links between switches."""
-    rows: list[tuple[Cable, int | None, int | None]] = [
-        (cable, rank, gpu) for cable in episode.cables for job, rank, gpu in cable.ranks if job == job_id
-    ]
-    for cable, rank, gpu in rows or [(c, None, None) for c in episode.cables if not c.ranks]:
-        lower, upper, at_nic = cable.lower, cable.upper, bool(cable.lower.nic_port)
-        near, far = (upper, None) if at_nic else (lower, upper)
-        yield {
-            "finding_id": episode.finding.id,
-            "rank": rank,
-            "node": lower.device if at_nic else None,
-            "gpu": gpu,
-            "hca": lower.port if at_nic else None,
-            "rail": cable.rail,
-            "unit": cable.unit,
-            "switch": near.device if near else None,
-            "port": near.port or None if near else None,
-            "far_switch": far.device if far else None,
-            "far_port": far.port if far else None,
-            "up": cable.up,
-        }
-
-
-def _timeline(case: _Case) -> Iterator[tuple[float, str]]:
-    run, lag = case.run, WINDOW_INTERVALS * case.report.snapshot.interval
-    yield (
-        min(run.job.started or run.start, run.start),
-        "the job starts" if run.job.started else "raild first sees the job",
-    )
-    for before, turn in zip((None, *run.turns), run.turns, strict=False):
-        time = (
-            max(turn.time - lag, before.time)
-            if before and before.doing is Doing.COMMUNICATING and turn.doing is not Doing.UNSEEN
-            else turn.time
-        )
-        if before or turn.doing is not Doing.UNSEEN or len(run.turns) == 1:
-            yield time, _TURNS[turn.doing] + ", ".join(turn.retrying[:4]) * (turn.doing is Doing.RETRYING)
-    for episode in case.own:
-        yield episode.start, f"{episode.finding.kind}: {episode.finding.summary}"
-        if episode.over:
-            yield episode.end, f"{episode.finding.kind} ends"
-    if run.over:
-        yield run.end, "the job is last seen running"

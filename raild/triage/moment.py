@@ -8,7 +8,7 @@ from raild.formats.fabric_document import Document
 from raild.formats.wording import count, timestamp
 from raild.model.finding import worst_first
 from raild.model.history import Episode, Watch
-from raild.triage.job import harmful
+from raild.triage.job_case import harmful
 from raild.triage.log_verdict import CANNOT_TELL, NETWORK, NOT_NETWORK
 
 

@@ -15,7 +15,7 @@ from raild.model.finding import Finding, Severity
 from raild.model.names import natural
 from raild.serve import documents
 from raild.serve.site import Site
-from raild.triage.job import harmful
+from raild.triage.job_case import harmful
 
 # These are about a device, and say nothing of any one of its links.
 _OF_DEVICES = ("target_unreachable", "leaf_down", "spine_down", "node_down", "nic_missing")

@@ -1,0 +1,62 @@
+"""The chain from a job's ranks to a fault, and the job's timeline."""
+
+from collections.abc import Iterator
+
+from raild.counters.history import WINDOW_INTERVALS
+from raild.formats.fabric_document import Document
+from raild.model.history import Cable, Doing, Episode
+from raild.triage.job_case import Case
+
+_TURNS = {
+    Doing.COMMUNICATING: "it communicates",
+    Doing.STORAGE: "it is quiet, and its nodes use storage",
+    Doing.RETRYING: "it is quiet, with ACK timeouts on ",
+    Doing.QUIET: "it is quiet",
+    Doing.UNSEEN: "raild cannot see its traffic",
+}
+
+
+def chain(job_id: str, episode: Episode) -> Iterator[Document]:
+    """The job's ranks behind the fault's NIC links, or else the fault's links between switches."""
+    rows: list[tuple[Cable, int | None, int | None]] = [
+        (cable, rank, gpu) for cable in episode.cables for job, rank, gpu in cable.ranks if job == job_id
+    ]
+    for cable, rank, gpu in rows or [(c, None, None) for c in episode.cables if not c.ranks]:
+        lower, upper, at_nic = cable.lower, cable.upper, bool(cable.lower.nic_port)
+        near, far = (upper, None) if at_nic else (lower, upper)
+        yield {
+            "finding_id": episode.finding.id,
+            "rank": rank,
+            "node": lower.device if at_nic else None,
+            "gpu": gpu,
+            "hca": lower.port if at_nic else None,
+            "rail": cable.rail,
+            "unit": cable.unit,
+            "switch": near.device if near else None,
+            "port": near.port or None if near else None,
+            "far_switch": far.device if far else None,
+            "far_port": far.port if far else None,
+            "up": cable.up,
+        }
+
+
+def timeline(case: Case) -> Iterator[tuple[float, str]]:
+    run, lag = case.run, WINDOW_INTERVALS * case.report.snapshot.interval
+    yield (
+        min(run.job.started or run.start, run.start),
+        "the job starts" if run.job.started else "raild first sees the job",
+    )
+    for before, turn in zip((None, *run.turns), run.turns, strict=False):
+        time = (
+            max(turn.time - lag, before.time)
+            if before and before.doing is Doing.COMMUNICATING and turn.doing is not Doing.UNSEEN
+            else turn.time
+        )
+        if before or turn.doing is not Doing.UNSEEN or len(run.turns) == 1:
+            yield time, _TURNS[turn.doing] + ", ".join(turn.retrying[:4]) * (turn.doing is Doing.RETRYING)
+    for episode in case.own:
+        yield episode.start, f"{episode.finding.kind}: {episode.finding.summary}"
+        if episode.over:
+            yield episode.end, f"{episode.finding.kind} ends"
+    if run.over:
+        yield run.end, "the job is last seen running"
