@@ -55,8 +55,8 @@ class Readings:
         reading = self.source(endpoint, signal)
         return reading.rate(endpoint, signal, last=last) if endpoint and reading else None
 
-    def nic_rate(self, nic: Nic, signal: Signal, *, last: bool = False) -> float | None:
-        rates = [self.rate(*meter, last=last) for meter in self.nic_meters(nic, signal)]
+    def nic_rate(self, nic: Nic, signal: Signal) -> float | None:
+        rates = [self.rate(*meter) for meter in self.nic_meters(nic, signal)]
         return sum(filter(None, rates)) if rates and None not in rates else None
 
     def either_rate(self, near: Endpoint | None, far: Endpoint | None, signal: Signal) -> float | None:

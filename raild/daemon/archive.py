@@ -10,18 +10,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from raild.model.errors import RaildError
-from raild.model.history import Entry, Episode, Run, Watch, entry_key
-from raild.model.maintenance import Window
+from raild.model.history import KINDS, Entry, Run, entry_key
 
 # One answer has at most this many entries, the newest.
 MAX_ENTRIES = 5000
 
-_KINDS: dict[str, TypeAdapter[Any]] = {
-    "run": TypeAdapter(Run),
-    "episode": TypeAdapter(Episode),
-    "maintenance": TypeAdapter(Window),
-    "watch": TypeAdapter(Watch),
-}
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in KINDS.items()}
 
 
 def _alias(entry: Entry) -> str:
@@ -38,7 +32,7 @@ def write(database: sqlite3.Connection, entries: Iterable[Entry], oldest: float)
     keyed = ((entry_key(entry), entry) for entry in entries)
     database.executemany(
         "INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [(*key, _alias(e), e.end, e.over, _KINDS[key[0]].dump_json(e).decode()) for key, e in keyed],
+        [(*key, _alias(e), e.end, e.over, _ADAPTERS[key[0]].dump_json(e).decode()) for key, e in keyed],
     )
     database.execute("DELETE FROM history WHERE until < ? AND over", (oldest,))
 
@@ -47,7 +41,7 @@ def read(database: sqlite3.Connection, condition: str, *values: object) -> list[
     if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'history'").fetchone():
         return []
     rows = database.execute(f"SELECT kind, body FROM history WHERE {condition}", values)
-    return [_KINDS[kind].validate_json(body) for kind, body in rows]
+    return [_ADAPTERS[kind].validate_json(body) for kind, body in rows]
 
 
 class StoredArchive:

@@ -23,8 +23,6 @@ from raild.sources.node.source import NodeSource
 AT_ONCE = 64
 MAX_WAIT_SECONDS = 60
 
-_RAS = "forwarding to NCCL's RAS"
-
 
 def unknown_names(declared: Declarations) -> Iterator[str]:
     """These may be devices that raild is not meant to poll, or else misspelt."""
@@ -65,7 +63,7 @@ async def connect(config: Config, progress: Callable[[int, Sequence[str]], None]
         if (target.source, target.kind) == ("infiniband", "switch"):
             continue
         has = _has(target, report.snapshot, saved) if status.up else {}
-        has |= {_RAS: forwards[target]} if target in forwards else {}
+        has |= {needs.RAS: forwards[target]} if target in forwards else {}
         lacks = [name for name, given in has.items() if not given]
         missing = [_need(target, name, report.snapshot).missing(name) for name in lacks]
         targets.append(

@@ -12,7 +12,6 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from raild.detect.scope import describe
 from raild.engine import orders
 from raild.engine.engine import Engine
 from raild.formats import finding_document, history_document
@@ -91,10 +90,9 @@ class Inbox:
                 )
             }
         if request.action == "forget":
-            fabric = engine.snapshot(now, unix_time).fabric
             done = orders.forget(engine, now, unix_time, request.target)
             finding = finding_document.dump(done.finding) if done.finding else None
-            return {"links": [describe(fabric, link) for link in done.links], "polled": done.polled, "finding": finding}
+            return {"links": done.links, "polled": done.polled, "finding": finding}
         if not 0 < request.seconds <= MAX_WINDOW_SECONDS:
             raise RaildError("a window lasts at most 90 days; for hardware that is gone for good, use `raild forget`")
         about = (request.target, request.reason, request.user, unix_time, unix_time + request.seconds)

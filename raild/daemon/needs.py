@@ -30,6 +30,7 @@ _DRIVER = "check that /sys/class/infiniband/*/ports/1/{} is readable; raild know
 _ETHTOOL = "install ethtool and leave collect.ethtool on; raild knows the counters of mlx5 and bnxt_en"
 _PERFQUERY = "run `perfquery -x -a -l LID` on one switch, as raild's user, and see why it fails"
 
+RAS = "forwarding to NCCL's RAS"
 ETHERNET_ONLY = ("physical bytes", "errors", "CNP", "PFC", "LLDP")
 NEEDS = {
     "snmp": {
@@ -80,7 +81,7 @@ NEEDS = {
             "cable_swap wrong_rail",
             "rail numbers are assumed: let the account run nvidia-smi, or give gpu_index in a cabling table",
         ),
-        "forwarding to NCCL's RAS": Need(
+        RAS: Need(
             "",
             "",
             "ranks in findings are assumed: allow forwarding to localhost:28028, as in the files of `raild init`, "

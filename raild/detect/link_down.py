@@ -5,7 +5,6 @@ Each wire is judged by itself, since a bond stays up on one member. Several at o
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from raild.detect import scope
 from raild.detect.snapshot import Snapshot
@@ -43,7 +42,7 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     for link in scope.to_judge(snapshot, KIND, readings.down()):
         id, up = scope.link_id(KIND, link), witnesses.link_up(link)
         if up:
-            flapping = any(len(readings.falls(end)) > 1 for end in link.ends)
+            flapping = len(witnesses.falls(link)) > 1
             yield healthy(id, readings.as_of(link.ends), FLAPPING_CLEAR_HOLD if flapping else CLEAR_HOLD)
         elif up is None or not _to_blame(snapshot, witnesses, link):
             yield unknown(id)
@@ -177,10 +176,10 @@ def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: 
     where = scope.where_device(fabric, side[0]) if side else scope.where_link(fabric, first)
     severity = Severity.CRITICAL if hurting and not disputed else Severity.WARNING
     signs = (DISPUTED,) if disputed else (CUT,) * bool(cut)
-    finding = Finding(id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=signs)
-    finding = replace(finding, members=tuple(link.lower for link in links if side))
-    if paged and not finding.impact.jobs:
-        finding = replace(finding, evidence=(*evidence, "the jobs that it hit have ended"))
+    if paged and not impact.jobs:
+        evidence.append("the jobs that it hit have ended")
+    members = tuple(link.lower for link in links) if side else ()
+    finding = Finding(id, KIND, severity, summary, where, tuple(evidence), action, impact, signs=signs, members=members)
     both = all(witnesses.says_up(end) is False for link in links for end in link.ends)
     hold = DISPUTED_HOLD if disputed else BOTH_ENDS_HOLD if both else ONE_END_HOLD
     hold = NAMELESS_HOLD if all(_nameless(snapshot, link) for link in links) else hold

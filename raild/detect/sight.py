@@ -7,6 +7,7 @@ finding and not one for each target.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from raild.detect.scope import where_device
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
 from raild.detect.witnesses import witnesses_of
@@ -169,12 +170,10 @@ def _one(snapshot: Snapshot, target: Target) -> Verdict:
 def _links(snapshot: Snapshot, target: Target) -> tuple[Where, int, int]:
     """Where a device is, and how many of its links its neighbours see up and down."""
     if switch := snapshot.fabric.switches.get(target.name):
-        where = Where(switch=switch.name, rail=switch.rail, unit=switch.unit)
         ends = [link.lower for link in switch.downlinks] + [link.upper for link in switch.uplinks]
         ends += [far for _, far in snapshot.fabric.sideways.get(switch.name, ())]
     else:
         node = snapshot.fabric.nodes[target.name]
-        where = Where(node=node.name, unit=node.unit)
         ends = [link.upper for nic in node.nics for link in nic.links]
     states = [snapshot.readings.value(end, signals.UP) for end in ends]
-    return where, states.count(1), states.count(0)
+    return where_device(snapshot.fabric, target.name), states.count(1), states.count(0)

@@ -95,9 +95,11 @@ class Chronicle:
         if before and change <= 0 and len(jobs) == len(was.impact.jobs):
             return replace(before, finding=kept, end=unix_time)
         self._saved_at = float("-inf")
-        cables = evidence.cables(snapshot, scope.links_of(snapshot.fabric, finding))
-        # The ranks of a job that has since ended are not lost to those of a later one.
-        cables = before.cables if before and change <= 0 and was.impact.jobs else cables
+        if before and change <= 0 and was.impact.jobs:
+            # The ranks of a job that has since ended are not lost to those of a later one.
+            cables = before.cables
+        else:
+            cables = evidence.cables(snapshot, scope.links_of(snapshot.fabric, finding))
         return Episode(kept, before.start if before else finding.since, unix_time, cables=cables)
 
     def _with_departed(self, snapshot: Snapshot, finding: Finding, unix_time: float) -> Episode | None:

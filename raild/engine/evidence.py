@@ -21,12 +21,18 @@ def cables(snapshot: Snapshot, links: Sequence[Link]) -> tuple[Cable, ...]:
     fabric, witnesses, kept = snapshot.fabric, witnesses_of(snapshot), []
     for link in sorted(links, key=lambda link: snapshot.readings.link_up(link) is not False)[:MAX_CABLES]:
         nic = None if link.is_uplink else fabric.nic_of(link)
-        rail = nic.rail if nic else fabric.switches[link.lower.device].rail
-        unit = (fabric.nodes[nic.node] if nic else fabric.switches[link.lower.device]).unit
+        where = scope.where_link(fabric, link)
         ranks = tuple((r.job_id, r.rank, r.gpu) for r in snapshot.placement.ranks_on(nic)) if nic else ()
         upper = _side(snapshot, witnesses, link.upper) if link.upper else None
         kept.append(
-            Cable(_side(snapshot, witnesses, link.lower), upper, snapshot.readings.link_up(link), rail, unit, ranks)
+            Cable(
+                _side(snapshot, witnesses, link.lower),
+                upper,
+                snapshot.readings.link_up(link),
+                where.rail,
+                where.unit,
+                ranks,
+            )
         )
     return tuple(kept)
 

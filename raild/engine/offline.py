@@ -6,7 +6,6 @@ from raild.formats import fabric_files
 from raild.model.errors import FormatError
 from raild.model.fabric import Basis, Fabric
 from raild.model.inventory import CablingRow, Declarations, Subnet
-from raild.model.names import HostNames
 from raild.topology.build import build
 from raild.topology.memory import Memory
 
@@ -23,7 +22,7 @@ def fabric_from(files: Iterable[tuple[str, bytes]], descriptions: Mapping[str, s
 
 
 def _require_agreement(fabric: Fabric, rows: Iterable[CablingRow]) -> None:
-    names = HostNames((name, name) for name in (*fabric.nodes, *fabric.switches))
+    names = fabric.device_names
     for row in rows:
         nic, switch = fabric.nics.get((names.find(row.node) or "", row.hca)), names.find(row.switch)
         seen = [link for link in nic.links if link.basis is Basis.OBSERVED] if nic else []

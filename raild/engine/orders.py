@@ -8,7 +8,7 @@ from raild.engine import excuses
 from raild.engine.engine import Engine
 from raild.formats.wording import hosts
 from raild.model.errors import RaildError
-from raild.model.fabric import Basis, Link
+from raild.model.fabric import Basis
 from raild.model.finding import Finding
 from raild.model.maintenance import Window
 from raild.topology import forgetting
@@ -16,7 +16,8 @@ from raild.topology.lookup import find_hardware, links_at
 
 
 class Forgotten(NamedTuple):
-    links: list[Link]
+    # In words.
+    links: list[str]
     # Those that are still in the configuration.
     polled: list[str]
     finding: Finding | None = None
@@ -63,4 +64,5 @@ def forget(engine: Engine, now: float, unix_time: float, target: str) -> Forgott
     after = engine.snapshot(now, unix_time)
     gaps = (flaw.finding for flaw in after.audit.flaws if flaw.finding.kind.endswith("_missing"))
     engine.excuses.accepted |= {gap.id: gap.summary for gap in gaps if (gap.id, gap.summary) not in before}
-    return Forgotten(links, [name for name in hardware.devices if any(t.name == name for t in after.targets)])
+    described = [scope.describe(fabric, link) for link in links]
+    return Forgotten(described, [name for name in hardware.devices if any(t.name == name for t in after.targets)])

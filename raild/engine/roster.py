@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from raild.model.fabric import Fabric
 from raild.model.job import Job, JobKey, JobList
-from raild.model.names import HostNames
 from raild.topology.ranks import Placement
 
 
@@ -40,7 +39,7 @@ class Roster:
     def place(self, fabric: Fabric) -> tuple[Placement, frozenset[str]]:
         """With the drained nodes, under the fabric's names for them."""
         if self._placed is None or self._placed[0] is not fabric:
-            names = HostNames((name, name) for name in fabric.nodes)
+            names = fabric.node_names
             drained = frozenset(names.find(node) or node for nodes in self.drained.values() for node in nodes)
             self._placed = fabric, Placement(fabric, (job for jobs in self.jobs.values() for job in jobs)), drained
         return self._placed[1:]

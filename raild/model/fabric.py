@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raild.model.inventory import Role
+from raild.model.names import HostNames
 from raild.model.observation import Endpoint, nic
 from raild.model.signals import Scope
 
@@ -140,6 +141,14 @@ class Fabric:
     layout: Layout = Layout.UNKNOWN
     # Cables that are neither a node's nor an uplink: within a tier, and to service switches and other hosts.
     other_links: tuple[Link, ...] = ()
+
+    @cached_property
+    def node_names(self) -> HostNames:
+        return HostNames((name, name) for name in self.nodes)
+
+    @cached_property
+    def device_names(self) -> HostNames:
+        return HostNames((name, name) for name in (*self.nodes, *self.switches))
 
     @cached_property
     def gpu_nodes(self) -> tuple[Node, ...]:

@@ -101,16 +101,22 @@ class Watch:
 Entry = Run | Episode | Watch | Window
 
 
+# As the state file names them.
+KINDS: Mapping[type, str] = {Run: "run", Episode: "episode", Window: "maintenance", Watch: "watch"}
+
+
 def entry_key(entry: Entry) -> tuple[str, str, float]:
     """Its kind, its name and its start."""
     match entry:
         case Run():
-            return "run", entry.job.job_id, entry.start
+            name = entry.job.job_id
         case Episode():
-            return "episode", entry.finding.id, entry.start
+            name = entry.finding.id
         case Window():
-            return "maintenance", entry.id, entry.start
-    return "watch", "", entry.start
+            name = entry.id
+        case Watch():
+            name = ""
+    return KINDS[type(entry)], name, entry.start
 
 
 class Archive(Protocol):

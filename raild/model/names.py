@@ -53,6 +53,11 @@ def port_number(name: str) -> str:
     return re.sub(r"^(?:port|p)?\s*0*(?=\d+$)", "", name, flags=re.IGNORECASE)
 
 
+def names_port(spelling: str, port: str) -> bool:
+    """Whether what someone typed is this port of a switch, on Ethernet or InfiniBand."""
+    return port_key(port) in (port_key(spelling), port_number(spelling))
+
+
 def _short(host: str) -> str:
     return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
 

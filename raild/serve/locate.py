@@ -13,7 +13,7 @@ from raild.formats.wording import hosts
 from raild.model.errors import FormatError, NotFound
 from raild.model.fabric import Basis, Fabric, Link, Nic
 from raild.model.job import Rank
-from raild.model.names import HostNames, port_key, port_number
+from raild.model.names import names_port
 from raild.serve.site import Site
 
 _T = TypeVar("_T")
@@ -97,7 +97,7 @@ def _part(name: str) -> str:
 
 
 def _is_port(spelling: str, port: str) -> bool:
-    return not spelling or port_key(port) in (port_key(spelling), port_number(spelling))
+    return not spelling or names_port(spelling, port)
 
 
 def find_device(fabric: Fabric, name: str) -> str | None:
@@ -113,7 +113,7 @@ def find_device(fabric: Fabric, name: str) -> str | None:
         for node in fabric.nodes.values()
         if address in map(_address, set(node.addresses).difference(*(nic.addresses for nic in node.nics)))
     ]
-    named = HostNames((known, known) for known in (*fabric.nodes, *fabric.switches)).find(head)
+    named = fabric.device_names.find(head)
     return named or (owners[0] if len(owners) == 1 else None)
 
 

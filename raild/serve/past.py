@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from raild.detect import scope
@@ -11,7 +12,7 @@ from raild.formats import finding_document, history_document, when
 from raild.formats.fabric_document import Document
 from raild.formats.wording import timestamp
 from raild.model.errors import FormatError, NotFound
-from raild.model.history import Entry, Episode, Run, Watch
+from raild.model.history import KINDS, Entry, Episode, Run, Watch
 from raild.model.maintenance import Window
 from raild.serve.documents import blind_spots
 from raild.serve.site import Site
@@ -19,14 +20,13 @@ from raild.topology.lookup import links_at
 from raild.triage import job, job_case, moment
 
 _E = TypeVar("_E", bound=Entry)
-_KINDS = {Run: "run", Episode: "episode", Window: "maintenance", Watch: "watch"}
 DAY = 86400
 # Shorter breaks in watching, such as a restart, hide no finding.
 BREAK_INTERVALS = 3
 
 
 async def _between(site: Site, kind: type[_E], start: float, end: float, job_id: str | None = None) -> list[_E]:
-    entries = await site.archive.between(_KINDS[kind], start, end, job_id) if site.archive else []
+    entries = await site.archive.between(KINDS[kind], start, end, job_id) if site.archive else []
     return [entry for entry in entries if isinstance(entry, kind)]
 
 
@@ -49,11 +49,12 @@ async def history(site: Site, query: Mapping[str, str]) -> Document:
     watches = await _between(site, Watch, since, until)
     gaps = zip([since, *(watch.end for watch in watches)], [*(w.start for w in watches), min(until, now)], strict=True)
     shortest = BREAK_INTERVALS * site.report.snapshot.interval
-    documents = list(map(history_document.episode, episodes))
+    if query.get("links") == "0":
+        episodes = [replace(episode, cables=()) for episode in episodes]
     return {
         "since": timestamp(since),
         "until": timestamp(until),
-        "findings": documents if query.get("links") != "0" else [{**found, "links": []} for found in documents],
+        "findings": list(map(history_document.episode, episodes)),
         "maintenance": list(map(history_document.window, await _between(site, Window, since, until))),
         "unwatched": [{"since": timestamp(a), "until": timestamp(b)} for a, b in gaps if b - a > shortest],
     }

@@ -6,12 +6,12 @@ from raild.formats import hostlist
 from raild.model.errors import FormatError, NotFound
 from raild.model.fabric import Fabric, Link
 from raild.model.maintenance import Hardware
-from raild.model.names import HostNames, port_key, port_number
+from raild.model.names import names_port
 
 
 def find_hardware(fabric: Fabric, text: str) -> Hardware:
     """NODE, SWITCH, NODE:HCA or SWITCH:PORT, or a host list of them."""
-    names = HostNames((name, name) for name in (*fabric.nodes, *fabric.switches))
+    names = fabric.device_names
     try:
         # An InfiniBand switch's name may hold any character.
         entries = (
@@ -44,7 +44,7 @@ def _port(fabric: Fabric, device: str, spelling: str) -> str:
                 return nic.hca
         raise NotFound(f"{device} has {', '.join(nic.hca for nic in node.nics) or 'no known hca'}")
     for end in (end for link in fabric.links_of(device) for end in link.ends if end.device == device):
-        if port_key(end.name) in (port_key(spelling), port_number(spelling)):
+        if names_port(spelling, end.name):
             return end.name
     raise NotFound(f"no link of the compute fabric is cabled to {device}:{spelling}")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from raild.model.fabric import Basis, Fabric, Nic
 from raild.model.finding import Impact, JobImpact
 from raild.model.job import Job, Rank
-from raild.model.names import HostNames, natural
+from raild.model.names import natural
 from raild.model.observation import Endpoint
 
 
@@ -22,7 +22,7 @@ class Placement:
         self.nics: dict[str, list[Nic]] = {}
         self._on_nic: defaultdict[Endpoint, list[Rank]] = defaultdict(list)
         self._on_gpu: defaultdict[tuple[str, int], list[Rank]] = defaultdict(list)
-        names = HostNames((name, name) for name in fabric.nodes)
+        names = fabric.node_names
         counts = Counter(node.gpu_count for node in fabric.nodes.values() if node.gpu_count)
         # A node that raild has not seen still takes its share of the rank numbers.
         usual = counts.most_common(1)[0][0] if counts else 0

@@ -40,7 +40,7 @@ def explain(report: Report, run: Run, episodes: Sequence[Episode], at: float | N
     """`episodes` are those of the run's time."""
     case = Case(report, run, episodes, min(at or run.end, run.end), at is None and not run.over)
     answer, job = _answer(case), run.job
-    exclude = _exclude(report, [allocation.node for allocation in job.allocations], answer.causes)
+    exclude = _exclude(report, case.nodes, answer.causes)
     restart = f" To restart it clear of the fault: sbatch --exclude={exclude}" if exclude else ""
     return {
         "verdict": answer.verdict,
@@ -117,12 +117,11 @@ def _answer(case: Case) -> _Answer:
 def _suspects(case: Case) -> list[Finding]:
     """Faults on its nodes that had begun by then, and are still in their hold."""
     job, fabric = case.run.job, case.report.snapshot.fabric
-    nodes = HostNames((allocation.node, allocation.node) for allocation in job.allocations)
 
     def hits(found: Finding) -> bool:
         if not case.run.over:
             return job.job_id in found.impact.job_ids
-        return any(nodes.find(link.lower.device) for link in scope.links_of(fabric, found))
+        return any(case.nodes.find(link.lower.device) for link in scope.links_of(fabric, found))
 
     return [f for f in case.report.suspected if (case.live or f.since <= case.until) and harmful(f) and hits(f)]
 
@@ -134,7 +133,7 @@ def _step(episode: Episode) -> str:
     return episode.finding.action.partition("; to restart one")[0].rstrip(".") + "."
 
 
-def _exclude(report: Report, own: Sequence[str], causes: Sequence[Episode]) -> str:
+def _exclude(report: Report, own: HostNames, causes: Sequence[Episode]) -> str:
     """Of the faults that are still there: their nodes, or all the nodes under a lost leaf."""
     fabric, nodes = report.snapshot.fabric, set[str]()
     for found in (episode.finding for episode in causes if not episode.over):
@@ -146,8 +145,7 @@ def _exclude(report: Report, own: Sequence[str], causes: Sequence[Episode]) -> s
         elif found.kind == "node_down" or (found.kind == "link_down" and found.severity is Severity.CRITICAL):
             nodes.update(found.impact.nodes)
     # Hardware that was forgotten ends its finding, but leaves a gap.
-    names = HostNames((name, name) for name in own)
     for found in (flaw.finding for flaw in report.snapshot.audit.flaws if causes):
-        if found.kind in ("nic_missing", "leaf_missing") and any(map(names.find, found.impact.nodes)):
+        if found.kind in ("nic_missing", "leaf_missing") and any(map(own.find, found.impact.nodes)):
             nodes.update(found.impact.nodes)
     return compress(sorted(nodes, key=natural))

@@ -34,6 +34,10 @@ class Case:
     live: bool
 
     @cached_property
+    def nodes(self) -> HostNames:
+        return HostNames((allocation.node, allocation.node) for allocation in self.run.job.allocations)
+
+    @cached_property
     def turns(self) -> list[Turn]:
         return [turn for turn in self.run.turns if turn.time <= self.at]
 
@@ -64,9 +68,8 @@ class Case:
     @cached_property
     def own(self) -> list[Episode]:
         """Those that name it and are on its nodes: ids recur."""
-        nodes = HostNames((allocation.node, allocation.node) for allocation in self.run.job.allocations)
         named = (episode for episode in self.episodes if self.run.job.job_id in episode.finding.impact.job_ids)
-        return [episode for episode in named if any(map(nodes.find, episode.finding.impact.nodes))]
+        return [episode for episode in named if any(map(self.nodes.find, episode.finding.impact.nodes))]
 
     @cached_property
     def until(self) -> float:

@@ -11,7 +11,6 @@ from raild.formats.nccl_errors import Error
 from raild.formats.nccl_log import Log, Process
 from raild.model.fabric import Basis, Fabric, Nic
 from raild.model.inventory import Role
-from raild.model.names import HostNames
 
 _T = TypeVar("_T")
 # An IPoIB link-local address ends with its port's GUID, with this bit flipped.
@@ -59,7 +58,7 @@ def _number(address: str | None) -> int | None:
 class Ends:
     def __init__(self, log: Log, fabric: Fabric, daemon_ranks: Sequence[Document]) -> None:
         self.fabric, self._log = fabric, log
-        self._names = HostNames((name, name) for name in fabric.nodes)
+        self._names = fabric.node_names
         self._nics_at: defaultdict[int | None, set[tuple[str, str | None]]] = defaultdict(set)
         self._nodes_at: defaultdict[int | None, set[str]] = defaultdict(set)
         self._hosts_of_pid: defaultdict[int, list[str]] = defaultdict(list)

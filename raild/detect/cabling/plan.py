@@ -9,7 +9,7 @@ from raild.formats.wording import count
 from raild.model.fabric import Fabric, Link, Tier
 from raild.model.finding import Where
 from raild.model.inventory import PlannedCable, PlannedEnd
-from raild.model.names import HostNames, port_key, port_number
+from raild.model.names import port_key, port_number
 
 _Pair = tuple[PlannedEnd, PlannedEnd]
 
@@ -25,7 +25,7 @@ class _Found:
 
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
-        self._names = HostNames((name, name) for name in (*fabric.nodes, *fabric.switches))
+        self._names = fabric.device_names
         self.at: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
         # Then a node that has hcas like the others', and is not there, is absent and not merely out of sight.
         self._whole = all(switch.guid for switch in fabric.switches.values())
