@@ -15,6 +15,7 @@ from raild.model.fabric import Rail
 from raild.model.inventory import Declarations, Subnet
 from raild.model.observation import Key, Observation, Target, switch_port
 from raild.model.subnet import SubnetReport
+from raild.serve import locate
 from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.infiniband.source import InfinibandSource
 from tests.corpus import lab_sample, shared
@@ -414,3 +415,10 @@ def test_dead_link_of_an_unidentified_adapter_is_a_warning_once_a_reboot_would_b
     watch = Watch(plant).run(2)
     watch.off.add(plant.port("gpu4", 1))
     assert ("link_down" in watch.run(50).kinds, "link_down" in watch.run(12).kinds) == (False, True)
+
+
+def test_locate_takes_the_guid_of_an_adapter_or_a_switch():
+    report = Watch(Plant()).run(2).report
+    nic = report.snapshot.fabric.gpu_nodes[0].nics[0]
+    assert [(row["node"], row["hca"]) for row in locate.by_name(report, f"0x{nic.guid}")] == [(nic.node, nic.hca)]
+    assert {row["switch"] for row in locate.by_name(report, guid("leaf4"))} == {"leaf4"}

@@ -10,11 +10,12 @@ from raild.model.maintenance import Window
 from raild.serve.past import preview
 from raild.sim.hardware import Shape
 from tests.fabrics import Plant
-from tests.lab.daemon import Raild
-from tests.lab.programs import wait_for
+from tests.lab.daemon import RAILD, Raild
+from tests.lab.programs import run, wait_for
 from tests.lab.simulation import Simulation
 from tests.rig import EPOCH, Rig
 from tests.test_infiniband import Watch
+from tests.test_why_log import timeout
 
 
 def add(rig, target, intervals=30):
@@ -181,6 +182,15 @@ def test_commands_against_a_daemon(tmp_path):
         why = answer("why", "--job", "4242", status=1)
         assert "--exclude=gpu002" in why and "Ranks are observed" in why
         assert answer("why", "--at", "now", "--json", status=1)["findings"][0]["where"]["port"] == "swp2"
+        for name in ("198.18.16.8", "::ffff:c612:1008", "198.18.16.8<5000>"):
+            assert [(row["node"], row["hca"]) for row in answer("locate", name, "--json")] == [("gpu002", "mlx5_1")]
+        assert [row["rail"] for row in answer("locate", "mlx5_1", "--json")] == [1] * 8
+        assert [row["far_switch"] for row in answer("locate", "leaf02:swp5", "--json")] == ["spine1"]
+        (log := tmp_path / "job.log").write_text(timeout(1))
+        assert answer("why", "--log", log, "--json", status=2)["verdict"] == "cannot_tell"
+        assert answer("why", "--log", log, "--job", "4242", "--json", status=1)["verdict"] == "network"
+        piped = run(*RAILD, "why", "--url", raild.url, input=log.read_text(), check=False)
+        assert (piped.returncode, piped.stdout.startswith("CANNOT TELL")) == (2, True)
         assert "Forgot the link from gpu002 mlx5_1" in answer("forget", "leaf02:swp2")
         assert severities() == []
         assert "link_down" in answer("history", "--since", "1h", status=1)
