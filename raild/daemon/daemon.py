@@ -22,7 +22,7 @@ from raild.collect.fast_poll import FastPoll
 from raild.collect.schedule import Schedule
 from raild.collect.traps import Traps
 from raild.config.main import DEFAULT_PORT, Config, explained
-from raild.config.targets import TargetSpec, targets_of
+from raild.config.targets import TargetSpec
 from raild.daemon import memory, reloading, systemd
 from raild.daemon.auth import AuthMiddleware
 from raild.daemon.cable_keeper import CableKeeper
@@ -78,8 +78,10 @@ class Daemon:
         self._fast_poll = fast_poll = FastPoll(self._engine.plan, self._wake.set)
         self._schedule = Schedule(self._engine, fast_poll, self._on_change, self._cables.take)
         self.traps = Traps(fast_poll.trap) if config.settings.traps else None
+        supplements: list[reloading.Supplement] = []
+        self._reloader = reloading.Reloader(config, supplements, lambda: self._schedule.targets, self._adopt)
         with explained(config.path):
-            self._configure(config, targets_of(config))
+            self._configure(*self._reloader.complete(config))
         self.site = AppState(self._engine.evaluate(time.monotonic(), time.time()))
         self._recorder.judged(self.site.report, self._engine)
         self._saved, self._history = self._engine.saved(), self._engine.history()
@@ -121,6 +123,7 @@ class Daemon:
                 loops: dict[str, Callable[[], Awaitable[None]]] = {
                     "the evaluation": self._evaluate_forever,
                     "a reload": self._reload_forever,
+                    **self._reloader.loops,
                     "the watchdog": self._watchdog,
                     "the trimming of memory": memory.trim_forever,
                     "the renewal of certificates": partial(self._auth.renew_forever, self._config.settings.interval),
@@ -278,28 +281,27 @@ class Daemon:
             await self._reload.wait()
             self._reload.clear()
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
-            path = self._config.path
             try:
-                with explained(path):
-                    new, targets = await reloading.prepare(self._config, self._schedule.targets)
-                    async with self._desk.turn:
-                        self._adopt(new, targets)
+                await self._reloader.renew(reread=True)
             except RaildError as error:
                 log.error("keeping the old configuration: %s", printable(str(error)))
                 self.site.reload_ok = False
             else:
                 self._describe_site()
                 self.site.reload_ok = True
-                self._wake.set()
-                log.info("reloaded %s, with %d targets", path, len(targets))
+                log.info("reloaded %s, with %d targets", self._config.path, len(self._schedule.targets))
             systemd.notify("READY=1")
 
-    def _adopt(self, config: Config, targets: Mapping[TargetSpec, Target]) -> None:
+    async def _adopt(self, config: Config, targets: Mapping[TargetSpec, Target]) -> None:
         parts = (self, self._schedule, self._fast_poll, self._auth, self._auth.tls, self.traps)
-        with reloading.undone_on_error(*filter(None, parts)):
-            self._auth.configure(config.web)
-            self._configure(config, targets)
-        self._schedule.update()
+        async with self._desk.turn:
+            with reloading.undone_on_error(*filter(None, parts)):
+                # Unless the file was read again, the certificates in force may be newer than these.
+                if config.web is not self._config.web:
+                    self._auth.configure(config.web)
+                self._configure(config, targets)
+            self._schedule.update()
+        self._wake.set()
 
     async def _watchdog(self) -> None:
         while seconds := systemd.watchdog_seconds():

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
+from typing import Protocol
 
 from raild.config import main as configuration
-from raild.config.main import Config
+from raild.config.main import Config, explained
 from raild.config.targets import TargetSpec, targets_of
 from raild.model.errors import ConfigError
 from raild.model.observation import Target
@@ -16,24 +18,68 @@ from raild.model.observation import Target
 READ_SECONDS = 60.0
 
 
-async def prepare(old: Config, known: Mapping[TargetSpec, Target]) -> tuple[Config, dict[TargetSpec, Target]]:
-    """Read the configuration again, in a thread that does not keep the process from ending."""
-    result = Future[tuple[Config, dict[TargetSpec, Target]]]()
-    result.set_running_or_notify_cancel()
+Targets = Mapping[TargetSpec, Target]
 
-    def read() -> None:
+
+class Supplement(Protocol):
+    """It adds to the configuration what another system knows, and follows that system's changes."""
+
+    def add_to(self, config: Config) -> Config:
+        """Add the last good answer. This may block: it runs before the start, or in a thread."""
+
+    async def follow_forever(self, renew: Callable[[], Awaitable[None]]) -> None:
+        """`renew` has `add_to` called again and puts the result in force, or else raises a RaildError."""
+
+
+class Reloader:
+    def __init__(
+        self,
+        written: Config,
+        supplements: Sequence[Supplement],
+        known: Callable[[], Targets],
+        adopt: Callable[[Config, Targets], Awaitable[None]],
+    ) -> None:
+        """`written` is the file as it was loaded, and `known` gives the targets that are in force."""
+        self._written, self._supplements, self._known, self._adopt = written, supplements, known, adopt
+        self._turn = asyncio.Lock()
+
+    def complete(self, config: Config) -> tuple[Config, Targets]:
+        for supplement in self._supplements:
+            config = supplement.add_to(config)
+        return config, targets_of(config, self._known())
+
+    @property
+    def loops(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        return {
+            f"the following of {type(s).__name__}": partial(s.follow_forever, self.renew) for s in self._supplements
+        }
+
+    async def renew(self, *, reread: bool = False) -> None:
+        """Without `reread` the file stays as it was loaded, since an edit takes effect only when a reload asks."""
+        async with self._turn:
+            with explained(self._written.path):
+                written, new, targets = await self._prepare(self._written, reread)
+                await self._adopt(new, targets)
+            self._written = written
+
+    async def _prepare(self, old: Config, reread: bool) -> tuple[Config, Config, Targets]:
+        """Work in a thread that does not keep the process from ending."""
+        result = Future[tuple[Config, Config, Targets]]()
+        result.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                written = configuration.load(old.path) if reread else old
+                _check_change(old, written)
+                result.set_result((written, *self.complete(written)))
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
         try:
-            new = configuration.load(old.path)
-            _check_change(old, new)
-            result.set_result((new, targets_of(new, known)))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=read, daemon=True).start()
-    try:
-        return await asyncio.wait_for(asyncio.wrap_future(result), READ_SECONDS)
-    except TimeoutError:
-        raise ConfigError(f"{old.path}: it or a file that it names gave no answer in {READ_SECONDS:g} s") from None
+            return await asyncio.wait_for(asyncio.wrap_future(result), READ_SECONDS)
+        except TimeoutError:
+            raise ConfigError(f"{old.path}: it or a file that it names gave no answer in {READ_SECONDS:g} s") from None
 
 
 def _check_change(old: Config, new: Config) -> None:
