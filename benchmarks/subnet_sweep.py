@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from raild.collect.poller import Poller
+from raild.collect.poller import Outlet, Poller
 from raild.config.main import load
 from raild.config.targets import target_specs
 from raild.engine.engine import Engine
@@ -26,7 +26,7 @@ SETTINGS = {"no limit on queries": "max_queries_per_second: 1000000", "the defau
 async def compare(folder, subnet, text):
     (folder / "raild.yml").write_text(f"interval: 10m\ninfiniband: {{concurrency: 4, {text}}}")
     config, engine = load(folder / "raild.yml"), Engine()
-    (poller,) = (Poller(target_spec, engine) for target_spec in target_specs(config.settings))
+    (poller,) = (Poller(target_spec, Outlet.to(engine)) for target_spec in target_specs(config.settings))
     engine.apply(Configured(config.declared, (poller.target,), 600))
     lids = re.findall(r"(?m)^Switch.* lid (\d+)", subnet.run("ibnetdiscover"))
     commands = "".join(f"{flags} {lid}\n" for lid in lids for flags in ("-x -a -l", "-a -l"))

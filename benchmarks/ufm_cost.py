@@ -8,7 +8,7 @@ import gc
 import multiprocessing
 import time
 
-from raild.collect.poller import Poller
+from raild.collect.poller import Outlet, Poller
 from raild.config.targets import TargetSpec
 from raild.engine.engine import Engine
 from raild.formats.infiniband.perfquery import COUNTERS
@@ -50,7 +50,7 @@ async def measure(name, pipe):
     gc.collect()
     gc.callbacks[:] = [lambda *_: collections.append(time.thread_time())]
     async with Poller(
-        TargetSpec(lambda: UfmSource("ib", UfmSettings(url=url), 600, 10), (), 10, 300), engine
+        TargetSpec(lambda: UfmSource("ib", UfmSettings(url=url), 600, 10), (), 10, 300), Outlet.to(engine)
     ) as poller:
         for number in range(POLLS):
             poll, started, longest, own = asyncio.create_task(poller.poll()), time.thread_time(), 0, 0

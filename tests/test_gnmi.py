@@ -11,7 +11,7 @@ import pytest
 from pygnmi.client import gNMIclient, telemetryParser
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 
-from raild.collect.poller import Poller
+from raild.collect.poller import Outlet, Poller
 from raild.config import main
 from raild.config.targets import TargetSpec, target_specs
 from raild.engine.engine import Engine
@@ -258,7 +258,10 @@ async def test_a_stream_that_dies_on_a_live_connection_is_noticed_and_replaced()
 
 async def test_the_poller_sees_a_broken_stream_and_connects_again():
     switch, engine = Switch(), Engine()
-    async with reading(switch) as source, Poller(TargetSpec(lambda: source, (), INTERVAL, 300), engine) as poller:
+    async with (
+        reading(switch) as source,
+        Poller(TargetSpec(lambda: source, (), INTERVAL, 300), Outlet.to(engine)) as poller,
+    ):
         engine.apply(Configured(Declarations(("leaf1",)), (source.target,), INTERVAL))
         source.prompt, errors = source.prompted.set, []
         await poller.poll()

@@ -13,7 +13,7 @@ from raild.model.names import natural
 from tests.rig import Rig
 
 HOLES = """
-from raild.daemon.memory import trim
+from raild.collect.process import trim
 
 def kibibytes():
     return int(open("/proc/self/status").read().partition("RssAnon:")[2].split()[0])

@@ -171,7 +171,7 @@ class Site:
     def configure(self, **settings):
         section = UfmSettings(url=self.server.url, **settings)
         self.target_spec = TargetSpec(lambda: ufm.UfmSource("ib", section, 30, 10), (), 10, 300)
-        self.pollers.append(poller.Poller(self.target_spec, self.engine))
+        self.pollers.append(poller.Poller(self.target_spec, poller.Outlet.to(self.engine)))
 
     def _answer(self):
         at = int(min(self.now, self.stopped_at) // self.period * self.period)

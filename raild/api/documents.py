@@ -47,8 +47,12 @@ def blind_spots(report: Report, *, of_setup: bool = True) -> list[str]:
     if all(target.kind == "jobs" for target in statuses):
         elsewhere = share.partial and (fabric.nodes or fabric.switches)
         return spots if elsewhere else ["no switch or node is configured, so nothing is watched"]
-    if pending := [target.name for target, status in statuses.items() if status.pending and not status.unpolled]:
+    if pending := [
+        t.name for t, status in statuses.items() if status.pending and not (status.unpolled or status.no_worker)
+    ]:
         spots.append(f"still being discovered, and not yet watched: {hosts(pending)}")
+    if dropped := [target.name for target, status in statuses.items() if status.no_worker]:
+        spots.append(f"not watched until their worker is back: {hosts(dropped)}")
     if not fabric.leaves:
         spots.append("no leaf is known, so none can be found dead; turn on LLDP, or give a cabling table")
     elif unjudged := [leaf.name for leaf in fabric.leaves if leaf.name in share and leaf.name not in report.leaf_up]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +48,8 @@ class AppState:
     recording_problem: str = ""
     # This counts the traps that have come, by outcome.
     traps: Mapping[str, int] = field(default_factory=dict)
+    # This has an entry for each worker.
+    worker_restarts: Sequence[int] = ()
     archive: Archive | None = None
     job_log: JobLog | None = None
     cables: Cables = field(default_factory=lambda: Cables(CableLog()))

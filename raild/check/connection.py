@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from raild.api.documents import blind_spots
 from raild.check import data_unit, needs
-from raild.collect.poller import Poller
+from raild.collect.poller import Outlet, Poller
 from raild.config.main import Config
 from raild.config.targets import targets_of
 from raild.detect.snapshot import Snapshot
@@ -43,7 +43,7 @@ def unknown_names(declared: Declarations) -> Iterator[str]:
 async def connect(config: Config, progress: Callable[[int, Sequence[str]], None]) -> Document:
     """`progress` is told how many targets there are, and which have yet to answer or fail."""
     engine, target_specs = Engine(), targets_of(config)
-    pollers = [Poller(target_spec, engine, patience=MAX_WAIT_SECONDS) for target_spec in target_specs]
+    pollers = [Poller(target_spec, Outlet.to(engine), patience=MAX_WAIT_SECONDS) for target_spec in target_specs]
     # Answers of any age count here: the first came long before the last target timed out.
     engine.apply(Configured(config.declared, tuple(poller.target for poller in pollers), interval=3600))
     turns = asyncio.Semaphore(AT_ONCE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raild.collect.poller import Poller
+from raild.collect.poller import Outlet, Poller
 from raild.config.targets import TargetSpec
 from raild.counters.activity import TALKING
 from raild.counters.history import Reading
@@ -71,7 +71,7 @@ async def _measure(
     nodes = nodes[:: -(-len(nodes) // MAX_NODES)]
     async with contextlib.AsyncExitStack() as stack:
         pollers = {
-            target: await stack.enter_async_context(Poller(target_spec, engine))
+            target: await stack.enter_async_context(Poller(target_spec, Outlet.to(engine)))
             for target, target_spec in target_specs.items()
             if target == ufm or (target.kind == "node" and target.name in nodes)
         }

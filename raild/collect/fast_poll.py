@@ -1,11 +1,15 @@
 """Decides whom to poll out of turn when a trap comes or a link falls, so that a dead leaf waits for no interval."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Collection, Container, Coroutine, Iterable
+from operator import methodcaller
 
 from raild.collect.poller import Poller
+from raild.collect.workers.worker import RemotePoller
 from raild.engine.plan import PollPlan
+from raild.model.errors import SourceError
 from raild.model.grouping import grouped
 from raild.model.observation import Endpoint, switch_port
 from raild.sources import surprises
@@ -29,34 +33,45 @@ def _start(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
 class FastPoll:
     def __init__(self, plan: PollPlan, on_change: Callable[[], None]) -> None:
         self._plan, self._on_change = plan, on_change
-        self._pollers: dict[str, list[Poller]] = {}
+        self._pollers: dict[str, list[Poller | RemotePoller]] = {}
         # These are kept by switch.
         self._repeats: dict[str, asyncio.Task[None]] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
         self._inquired: dict[str, float] = {}
+        self._changed: dict[str, float] = {}
+        self._trapped: set[asyncio.Task[None]] = set()
 
-    def configure(self, pollers: Iterable[Poller]) -> None:
+    def configure(self, pollers: Iterable[Poller | RemotePoller]) -> None:
         self._pollers = grouped((p.target.name, p) for p in pollers if p.target.kind in ("switch", "node"))
 
     def close(self) -> None:
         self._pollers = {}
-        for task in (*self._repeats.values(), *self._inquiries.values()):
+        for task in (*self._repeats.values(), *self._inquiries.values(), *self._trapped):
             task.cancel()
 
     def trap(self, switch: str, interfaces: Collection[int]) -> None:
         """Poll the switch, and its neighbours on those interfaces; all of them if the interfaces are unknown."""
-        named = {
-            switch_port(switch, self._plan.port_name(poller.target, port))
-            for poller in self._pollers.get(switch, ())
-            for port in poller.source.ports_at(interfaces)
-        }
         self._poll(switch)
-        for far in {far.device for own, far in self._cables(switch) if own in named or not named}:
-            self._poll(far)
+        self._trapped.add(task := _start(self._poll_neighbours(switch, interfaces)))
+        task.add_done_callback(self._trapped.discard)
         if switch in self._repeats:
             self._repeats[switch].cancel()
         if switch in self._pollers:
             self._repeats[switch] = _start(self._outwait_cache(switch))
+
+    async def _poll_neighbours(self, switch: str, interfaces: Collection[int]) -> None:
+        named = set()
+        for poller in self._pollers.get(switch, ()):
+            # Its worker may be down.
+            with contextlib.suppress(SourceError):
+                ports = await poller.ask(methodcaller("ports_at", interfaces))
+                named |= {switch_port(switch, self._plan.port_name(poller.target, port)) for port in ports}
+        for far in {far.device for own, far in self._cables(switch) if own in named or not named}:
+            self._poll(far)
+
+    def links_changed(self, device: str) -> None:
+        if device in self._repeats:
+            self._changed[device] = time.monotonic()
 
     def links_fell(self, device: str, ends: Container[Endpoint]) -> None:
         plan, cables = self._plan, self._cables(device) if device in self._pollers else []
@@ -82,7 +97,7 @@ class FastPoll:
         began = time.monotonic()
         while time.monotonic() < began + CACHE_SECONDS:
             await asyncio.sleep(REPEAT_SECONDS)
-            if any(poller.links_changed > began for poller in self._pollers.get(switch, ())):
+            if self._changed.get(switch, began) > began:
                 return
             self._poll(switch)
 

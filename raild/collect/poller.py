@@ -2,24 +2,30 @@
 
 import asyncio
 import contextlib
+import inspect
 import logging
 import time
 import zlib
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from raild.collect.file_budget import FileBudget, OutOfFiles
 from raild.collect.rate_limiter import RateLimiter
 from raild.config.targets import TargetSpec
-from raild.engine.engine import Engine
 from raild.model.errors import RaildError, SourceError
-from raild.model.events import Answer, Asked, Discovered, Failed, Mishap, Polled
+from raild.model.events import Answer, Asked, Discovered, Event, Failed, Mishap, Polled
+from raild.model.inventory import Inventory
 from raild.model.link_health import HealthReport
-from raild.model.observation import Endpoint
+from raild.model.observation import Target
 from raild.model.shard import Depth
+from raild.model.subnet import Survey
 from raild.sources import surprises
-from raild.sources.base import DeviceChanged
+from raild.sources.base import DeviceChanged, Source
+
+if TYPE_CHECKING:
+    from raild.engine.engine import Engine
 
 log = logging.getLogger("raild")
 
@@ -33,40 +39,59 @@ HEALTH_SECONDS = 120
 OUT_OF_TURN = (1, 4)
 # A living switch gives its link states within this time.
 ANSWER_SECONDS = 1.0
+# They fall due together, and all at once they would hold up the sweeps.
+REDISCOVERIES_AT_ONCE = 32
 
 
 class _StillDiscovering(SourceError):
     pass
 
 
+async def _always() -> None:
+    return
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """This is all that a poller has of the engine, which may be in another process."""
+
+    apply: Callable[[Event], object]
+    counts: Callable[[str], bool]
+    remembered: Callable[[Target], Inventory | Survey | None]
+    # The target has begun or ceased to fail.
+    on_change: Callable[[], None] = lambda: None
+    on_health: Callable[[HealthReport], None] = lambda _: None
+    # This waits while the engine is far behind.
+    room: Callable[[], Awaitable[None]] = _always
+
+    @classmethod
+    def to(cls, engine: "Engine") -> Self:
+        return cls(engine.apply, engine.plan.counts, engine.plan.remembered)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The pollers of one process share these limits."""
+
+    rediscoveries: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(REDISCOVERIES_AT_ONCE))
+    files: FileBudget = field(default_factory=FileBudget)
+
+
 class Poller:
     def __init__(
-        self,
-        target_spec: TargetSpec,
-        engine: Engine,
-        on_change: Callable[[], None] = lambda: None,
-        patience: float = 15,
-        on_fall: Callable[[str, Container[Endpoint]], None] = lambda *_: None,
-        rediscoveries: asyncio.Semaphore | None = None,
-        files: FileBudget | None = None,
-        on_health: Callable[[HealthReport], None] = lambda _: None,
+        self, target_spec: TargetSpec, outlet: Outlet, patience: float = 15, shared: Shared | None = None
     ) -> None:
-        self._on_health, self._answering = on_health, asyncio.Event()
-        self._files, self._has_files = files or FileBudget(), False
-        self._rediscoveries = rediscoveries or asyncio.Semaphore()
+        self._outlet, self._apply, self._shared = outlet, outlet.apply, shared or Shared()
+        self._answering, self._has_files = asyncio.Event(), False
         self.source = target_spec.source()
         self.target = self.source.target
         self._label = f"{self.target.name} ({self.target.source})"
         self._target_spec, self._map_only = target_spec, target_spec.depth is Depth.MAP
-        self._apply, self._plan = engine.apply, engine.plan
-        self._on_change, self._on_fall = on_change, on_fall
         interval = target_spec.interval
-        self.source.publish, self.source.counted = self._publish, engine.plan.counts
+        self.source.publish, self.source.counted = self._publish, outlet.counts
         self._sweep_wanted, self._links_wanted = asyncio.Event(), asyncio.Event()
         self.source.prompt = self._sweep_wanted.set
         self._sweep_seconds = 0.0
-        # This is when it last showed a link to have gone down or come up.
-        self.links_changed = float("-inf")
         self._deadline = self.source.deadline or max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
         self._patience = max(3 * interval, patience)
         self._discovery: asyncio.Task[str | None] | None = None
@@ -101,6 +126,7 @@ class Poller:
     async def _sweep_forever(self) -> None:
         due, limiter, polled = time.monotonic(), RateLimiter(*OUT_OF_TURN), False
         while True:
+            await self._outlet.room()
             on_schedule = time.monotonic() >= due
             self._sweep_wanted.clear()
             await self.poll()
@@ -121,6 +147,11 @@ class Poller:
         """Ask for its link states out of turn."""
         self._links_wanted.set()
 
+    async def ask(self, call: Callable[[Source], Any]) -> Any:
+        """Return what `call` makes of the source. It must be fit to be pickled, as must its result."""
+        answer = call(self.source)
+        return await answer if inspect.isawaitable(answer) else answer
+
     async def _check_links_forever(self) -> None:
         limiter = RateLimiter(*OUT_OF_TURN)
         while True:
@@ -139,7 +170,7 @@ class Poller:
                     async with asyncio.timeout(self._deadline):
                         seen = await self.source.links()
                 if seen:
-                    self._ingest(seen, self._sweep_seconds)
+                    self._apply(Polled(seen, self._sweep_seconds))
                 else:
                     self._sweep_wanted.set()
 
@@ -153,7 +184,7 @@ class Poller:
             await self._answering.wait()
             started = time.monotonic()
             if report := await self.read_health():
-                self._on_health(report)
+                self._outlet.on_health(report)
             await asyncio.sleep(max(started + period - time.monotonic(), period / 10))
 
     async def read_health(self) -> HealthReport | None:
@@ -176,9 +207,9 @@ class Poller:
         with surprises.caught(partial(self._failed, started)):
             seen = await self._read()
             self._sweep_seconds = time.monotonic() - started
-            self._ingest(seen, self._sweep_seconds)
+            self._apply(Polled(seen, self._sweep_seconds))
             if self._failures > 1 or self.source.wants_discovery:
-                self._follow_up()
+                self.follow_up()
             self._set_error(None)
             self._rediscover_if_due()
 
@@ -192,31 +223,22 @@ class Poller:
 
     def _publish(self, seen: Answer) -> None:
         with surprises.caught(partial(self._mishap, "taking in what it sent")):
-            self._ingest(seen)
-
-    def _ingest(self, seen: Answer, duration_seconds: float = 0.0) -> None:
-        for reading in self._apply(Polled(seen, duration_seconds)):
-            if reading.link_fell or reading.link_rose:
-                self.links_changed = time.monotonic()
-                self._on_change()
-            if reading.link_rose:
-                self._follow_up()
-            if reading.link_fell:
-                fallen = {end for end, times in reading.falls.items() if times[-1] == reading.time}
-                self._on_fall(self.target.name, fallen)
+            self._apply(Polled(seen))
 
     def _release_files(self) -> None:
         if self._has_files:
-            self._files.give_back(self.target)
+            self._shared.files.give_back(self.target)
             self._has_files = False
 
     async def _read(self) -> Answer:
         # Another shard's device needs open files only to be discovered at first. The reserve covers rediscoveries.
         if not self._has_files and not (self._map_only and self._discovered):
-            self._files.take(self.target)
+            self._shared.files.take(self.target)
             self._has_files = True
-        self.source.remembered = self._plan.memory.surveys.get(self.target.name)
-        self.source.last_inventory = self._plan.memory.inventories.get(self.target.name)
+        known = self._outlet.remembered(self.target)
+        self.source.remembered, self.source.last_inventory = (
+            (known, None) if isinstance(known, Survey) else (None, known)
+        )
         if self._discovered:
             with contextlib.suppress(DeviceChanged):
                 return await self._sweep()
@@ -249,7 +271,7 @@ class Poller:
                 if inventory:
                     self._apply(Discovered(inventory, self.target))
                 if not self._discovered:
-                    self._follow_up()
+                    self.follow_up()
                 self._discovered = True
                 return None
         finally:
@@ -264,7 +286,7 @@ class Poller:
             log.warning("%s: keeping the last discovery: %s", self._label, problem)
         return problem
 
-    def _follow_up(self) -> None:
+    def follow_up(self) -> None:
         """A link that flaps moves the last follow-up back, but cannot make discoveries more frequent."""
         now = time.monotonic()
         soon, late = (
@@ -279,7 +301,7 @@ class Poller:
             self._discovery = asyncio.create_task(self._rediscover())
 
     async def _rediscover(self) -> str | None:
-        async with self._rediscoveries:
+        async with self._shared.rediscoveries:
             return await self._discover()
 
     def _describe(self, error: BaseException) -> str:
@@ -299,7 +321,7 @@ class Poller:
                 log.log(logging.DEBUG if quiet else logging.WARNING, "%s: %s", self._label, error)
             elif self._failures:
                 log.info("%s: answers again", self._label)
-            self._on_change()
+            self._outlet.on_change()
         self.error = error
         (self._answering.clear if error else self._answering.set)()
         self._failures = self._failures + 1 if error else 0

@@ -30,6 +30,7 @@ DEFAULT_PORT = 17245
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 MIN_INTERVAL = 0.2
 MAX_SHARDS = 64
+MAX_WORKERS = 64
 
 _T = TypeVar("_T")
 
@@ -214,6 +215,9 @@ class Settings(Section):
     """Where raild learns which jobs run. Several sources may be given."""
     metrics: MetricOptions = MetricOptions()
     """Adds or leaves out series."""
+    workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | None = None
+    """The number of processes that poll, beside the daemon's own. With 0, the daemon polls by itself. By default it
+    does so for up to 500 targets; beyond that it starts a worker for each 1,000, but leaves one core to itself."""
     shard: ShardSettings = ShardSettings(index=0, count=1)
     """This instance's part of the fabric. By default it watches all of it."""
 
@@ -238,7 +242,13 @@ class Settings(Section):
     def fixed(self) -> dict[str, object]:
         """Return what a reload cannot change."""
         traps = self.traps and (self.traps.listen, self.traps.engine_id)
-        return {"listen": self.listen, "state_dir": self.state_dir, "traps": traps, "shard": self.shard}
+        return {
+            "listen": self.listen,
+            "state_dir": self.state_dir,
+            "traps": traps,
+            "shard": self.shard,
+            "workers": self.workers,
+        }
 
     @property
     def subnets(self) -> dict[str, InfinibandSettings]:

@@ -126,7 +126,7 @@ class CounterTracker:
             self._adopt(layout_of(observation.keys, by_lane=self._by_lane))
         self._keys, device = observation.keys, observation.target.name
         layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
-        rebooted, self._boot = self._boot not in (None, observation.boot), observation.boot
+        rebooted, self._boot = bool(observation.boot) and self._boot not in (None, observation.boot), observation.boot
         self._rebooted = now if rebooted else self._rebooted
 
         times = now if observation.times is None else np.where(layout.is_counter, observation.times, now)

@@ -11,19 +11,19 @@ import ssl
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
 
 from raild.api.state import AppState, Cables
+from raild.collect import process
 from raild.collect.fast_poll import FastPoll
 from raild.collect.schedule import Schedule
 from raild.collect.traps import Traps
 from raild.config.main import DEFAULT_PORT, Config, explained
 from raild.config.targets import TargetSpec
-from raild.daemon import memory, reloading, systemd
+from raild.daemon import reloading, systemd
 from raild.daemon.auth import AuthMiddleware
 from raild.daemon.cable_keeper import CableKeeper
 from raild.daemon.desk import Desk
@@ -52,8 +52,6 @@ from raild.store.state import StateFile
 log = logging.getLogger("raild")
 
 DEBOUNCE_SECONDS = 0.1
-# Names are looked up in threads. With the usual handful, a few that hang would hold up all other targets.
-MAX_THREADS = 256
 # The salvage of a large state file may take longer than systemd waits for a start.
 LOAD_SECONDS = 900
 
@@ -76,7 +74,7 @@ class Daemon:
         self._reload = asyncio.Event()
         self._alert_until = 0.0
         self._fast_poll = fast_poll = FastPoll(self._engine.plan, self._wake.set)
-        self._schedule = Schedule(self._engine, fast_poll, self._on_change, self._cables.take)
+        self._schedule = Schedule(self._engine, fast_poll, self._on_change, self._cables.take, config.settings.workers)
         self.traps = Traps(fast_poll.trap) if config.settings.traps else None
         supplements: list[reloading.Supplement] = []
         self._reloader = reloading.Reloader(config, supplements, lambda: self._schedule.targets, self._adopt)
@@ -111,7 +109,7 @@ class Daemon:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
+        process.widen_thread_pool()
         self._auth = AuthMiddleware(application(self.site), self._config.web)
         runner = self._auth.runner
         await runner.setup()
@@ -125,14 +123,12 @@ class Daemon:
                     "a reload": self._reload_forever,
                     **self._reloader.loops,
                     "the watchdog": self._watchdog,
-                    "the trimming of memory": memory.trim_forever,
+                    "the trimming of memory": process.trim_forever,
                     "the renewal of certificates": partial(self._auth.renew_forever, self._config.settings.interval),
                     "the job log": self._jobs.keep_forever,
                     "the record of drains": self._drains.follow_forever,
                     "the inbox": self._inbox.serve_forever,
-                    "the search for ranks": partial(
-                        find_ranks_forever, self.site, self._engine, self._schedule.source_of
-                    ),
+                    "the search for ranks": partial(find_ranks_forever, self.site, self._engine, self._schedule),
                 }
                 if self.traps:
                     loops["the lookup of traps' senders"] = self.traps.resolve_forever
@@ -228,6 +224,7 @@ class Daemon:
         self._recorder.judged(report, self._engine)
         self.site.recording_problem = self._recorder.problem
         self._schedule.update()
+        self.site.worker_restarts = [worker.restarts for worker in self._schedule.workers]
         self._saved, self._history = self._engine.saved(), self._engine.history()
         self.site.publish(report)
         for finding in report.findings:
@@ -340,7 +337,7 @@ async def serve(config: Config) -> None:
     stop = stop_signal()
     # Beside an evaluation, the event loop waits this long for its turn after each system call.
     sys.setswitchinterval(0.0002)
-    gc.set_threshold(20_000, 3, 200)
+    process.collect_garbage_seldom()
     with StateFile(config.state_dir) as state:
         daemon = Daemon(config, state)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.request_reload)

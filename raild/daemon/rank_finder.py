@@ -3,16 +3,15 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from operator import methodcaller
 
 from raild.api.state import AppState
+from raild.collect.schedule import Schedule
 from raild.engine.engine import Engine
 from raild.model.errors import RaildError
 from raild.model.events import RanksObserved
 from raild.model.job import JobKey
 from raild.model.observation import Target
-from raild.sources.base import Source
-from raild.sources.node.source import NodeSource
 from raild.topology.ranks import Placement, observed_order
 
 log = logging.getLogger("raild")
@@ -21,7 +20,7 @@ log = logging.getLogger("raild")
 AGAIN_INTERVALS = 30
 
 
-async def find_ranks_forever(site: AppState, engine: Engine, source_of: Callable[[Target], Source | None]) -> None:
+async def find_ranks_forever(site: AppState, engine: Engine, schedule: Schedule) -> None:
     asked: dict[tuple[JobKey, bool], float] = {}
     while True:
         await site.changed.wait()
@@ -36,16 +35,12 @@ async def find_ranks_forever(site: AppState, engine: Engine, source_of: Callable
         for (key, talked), job_id in due.items():
             seats = snapshot.placement.allocated[job_id]
             targets = (Target(node, "ssh", "node") for node, _ in seats)
-            sources = (source_of(t) for t in targets if t in snapshot.targets and snapshot.targets[t].up)
-            if (
-                site.report.ready
-                and (key, talked) not in asked
-                and isinstance(source := next(sources, None), NodeSource)
-            ):
+            pollers = (schedule.poller_of(t) for t in targets if t in snapshot.targets and snapshot.targets[t].up)
+            if site.report.ready and (key, talked) not in asked and (poller := next(pollers, None)):
                 asked[key, talked] = time.monotonic()
                 try:
                     # A node whose settings leave RAS off is not contacted, and gives no processes.
-                    processes = await source.nccl_ranks()
+                    processes = await poller.ask(methodcaller("nccl_ranks"))
                 except RaildError as error:
                     log.debug("job %s: keeping its ranks as they are: %s", job_id, error)
                 else:

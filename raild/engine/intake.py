@@ -213,6 +213,7 @@ class Intake(PollPlan):
                 failures=self._targets[failed].failures + (not event.pending),
                 pending=event.pending,
                 unpolled=event.unpolled,
+                no_worker=event.no_worker,
             )
 
     def facts(self, now: float, unix_time: float) -> Facts:

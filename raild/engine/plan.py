@@ -1,14 +1,17 @@
 """What those who poll may ask of the engine. It is a live view, since a poll out of turn cannot wait for a report."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from raild.counters.history import Reading
 from raild.engine.port_names import PortNameMerger
 from raild.engine.subnets import Subnets
 from raild.model.fabric import Fabric
+from raild.model.inventory import Inventory
 from raild.model.link_health import HealthReport
 from raild.model.observation import Endpoint, Target, TargetStatus
 from raild.model.shard import Shard, Share
+from raild.model.subnet import Survey
 from raild.topology.memory import KnownTopology
 
 
@@ -40,6 +43,16 @@ class PollPlan:
     def counts(self, switch: str) -> bool:
         """Tell whether the counters of a switch are wanted, by its name or its GUID."""
         return self._subnets.names.get(switch, switch) in self.share
+
+    @property
+    def names_by_guid(self) -> Mapping[str, str]:
+        return self._subnets.names
+
+    def remembered(self, target: Target) -> Inventory | Survey | None:
+        """Return what is known of a node or a subnet, whose sources build on that."""
+        if target.kind == "subnet":
+            return self.memory.surveys.get(target.name)
+        return self.memory.inventories.get(target.name) if target.kind == "node" else None
 
     def port_name(self, target: Target, port: str) -> str:
         """Return what the map calls a port that this source calls so."""

@@ -52,6 +52,8 @@ class Failed:
     pending: bool = False
     # raild has too few open files to ask it.
     unpolled: bool = False
+    # The worker that polls it has died, or hangs.
+    no_worker: bool = False
 
 
 @dataclass(frozen=True)

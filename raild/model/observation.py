@@ -67,7 +67,7 @@ class Observation:
     # These say when the newest value was read and when the device was last heard from, on the monotonic clock.
     time: float
     received: float
-    # This changes when the device restarts its counters.
+    # This changes, to anything but an empty text, when the device restarts its counters.
     boot: str = ""
     # Each part of the poll cost the device this much time.
     part_seconds: Mapping[str, float] = field(default_factory=dict)
@@ -100,6 +100,8 @@ class TargetStatus:
     pending: bool = False
     # raild has too few open files to ask it.
     unpolled: bool = False
+    # The worker that polls it has died, or hangs.
+    no_worker: bool = False
 
     @property
     def failed(self) -> bool:

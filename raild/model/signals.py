@@ -30,6 +30,10 @@ class Signal(str):
     def __new__(cls, name: str, *_: object, **__: object) -> Self:
         return super().__new__(cls, name)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """One that comes from a worker is the catalogue's own, and no copy."""
+        return _named, (self.name,)
+
     def metric(self, prefix: str, *, by_lane: bool = False) -> str:
         detail = f"_by_{self.lane}" if by_lane and self.counter else ""
         return f"raild_{prefix}_{self.name}{detail}{'_total' if self.counter else ''}"
@@ -113,6 +117,11 @@ QUEUE_PAIRS = Signal(
 )
 
 CATALOGUE: tuple[Signal, ...] = tuple(value for value in list(vars().values()) if isinstance(value, Signal))
+
+
+def _named(name: str) -> Signal:
+    return next(signal for signal in CATALOGUE if signal == name)
+
 
 # A queue pair in this state can send.
 READY_TO_SEND = "rts"

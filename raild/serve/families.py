@@ -200,6 +200,8 @@ CABLE_TROUBLE_INFO = _family(
     "1 for each of those cables. Labels that do not apply are left out.",
 )
 CABLES_OK = _family("cables_last_judgement_successful", "", "0 if raild failed in judging the cables.")
+WORKERS = _family("workers", "", "Processes that poll for the daemon. With 0, it polls by itself.")
+WORKER_RESTARTS = _family("worker_restarts_total", "", "Times that a worker died or hung, and was started again.")
 _TARGET = "target source kind"
 TARGET_UP = _family("target_up", _TARGET, "1 if the last poll worked. Absent until the first has ended.")
 TARGET_SUCCESS = _family("target_last_success_timestamp_seconds", _TARGET, "When a poll last worked.")

@@ -99,6 +99,8 @@ def of_daemon(state: AppState) -> Iterator[Sample]:
     yield families.STATE_OK, (), state.state_ok and "saving" not in state.cables.problems
     yield families.DRAIN_BREAKER, (), nodes.tripped(state)
     yield families.CABLES_OK, (), "judging" not in state.cables.problems
+    yield families.WORKERS, (), len(state.worker_restarts)
+    yield families.WORKER_RESTARTS, (), sum(state.worker_restarts)
     yield from ((families.TRAPS, (outcome,), number) for outcome, number in state.traps.items())
 
 

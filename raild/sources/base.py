@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 
+from raild.formats.nccl import nccl_ras
 from raild.model.errors import SourceError
 from raild.model.events import Answer
 from raild.model.inventory import Inventory
@@ -32,7 +33,7 @@ class Source(ABC):
     # This asks for a sweep now, as when a stream breaks.
     prompt: Callable[[], object]
     remembered: Survey | None = None
-    # This is what it remembers of the device, perhaps from before a reload or a restart.
+    # This is what it remembers of a node, perhaps from before a reload or a restart.
     last_inventory: Inventory | None = None
     # This says whether a switch's counters are wanted, by its name or its GUID. Another shard's are not.
     counted: Callable[[str], bool] = staticmethod(lambda _: True)
@@ -67,6 +68,10 @@ class Source(ABC):
     def ports_at(self, if_indexes: Collection[int]) -> list[str]:
         """Return the names of those ports whose ifIndex it knows."""
         return []
+
+    async def nccl_ranks(self) -> tuple[nccl_ras.Process, ...]:
+        """Return the ranks of the job whose RAS listens on this node, if its settings allow that question."""
+        return ()
 
     async def close(self) -> None:
         return None

@@ -42,6 +42,7 @@ class SourceSpec:
     # This takes its settings from the section that it is under, if they are not at its name. None turns it off.
     select: Callable[[Any], Any] | None = None
     # It is called with the target's name (but not for jobs), a device's address, the settings and the interval.
+    # It must be a class or a named function, since it is pickled for a worker.
     # It is None where another source does the polling.
     make: Callable[..., Source] | None
     # With this, its settings must have a `port`, which may be None.

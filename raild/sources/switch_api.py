@@ -176,4 +176,4 @@ class SwitchApiSource(Source):
         # A sweep that the switch's death cut short ends by its own clock, which is no sign of life.
         heard = max(sample.time for sample in samples if sample.cells) if self._unanswered else time.monotonic()
         seen = Observation.of(self.target, keys, values, taken, heard)
-        return replace(seen, boot=str(self._uptime.restarts), gaps=(*self._gaps(), *self._sweep_gaps), times=times)
+        return replace(seen, boot=self._uptime.boot, gaps=(*self._gaps(), *self._sweep_gaps), times=times)

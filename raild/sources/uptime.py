@@ -12,6 +12,11 @@ class Uptime:
         self._asked = -math.inf
         self.restarts = 0
 
+    @property
+    def boot(self) -> str:
+        """This is empty until a restart is seen, so that a new source for the same switch is not taken for one."""
+        return str(self.restarts or "")
+
     def note(self, seconds: float | None, asked: float) -> bool:
         """Return whether it has restarted since the last known uptime. `asked` is on the monotonic clock."""
         # Of two readings that overlap, the one that began later may end first.

@@ -42,13 +42,19 @@ UNREACHABLE = Spec(
 
 BLIND = Spec(
     alert="raild cannot see the fabric.",
-    remedies={"no_answer": Action.CHECK_ACCESS, "in_band": Action.CHECK_DEVICE, "bug": Action.REPORT_BUG},
+    remedies={
+        "no_answer": Action.CHECK_ACCESS,
+        "in_band": Action.CHECK_DEVICE,
+        "bug": Action.REPORT_BUG,
+        "worker": Action.REPORT_BUG,
+    },
     classes=Class.SIGHT,
 ).declare(Kind.MONITOR_BLIND)
 """
 - `no_answer`: {NEARLY_ALL:.0%} of the switches and {NEARLY_ALL:.0%} of the nodes have failed every poll for
   {BLIND_HOLD:s}. Only the targets of this instance count. If there is only one, its silence is `target_unreachable`.
 - `in_band`: no port sees an InfiniBand fabric, or raild sees only one of its switches, or {1 - NEARLY_ALL:.0%} of them.
+- `worker`: some targets have had no worker for {WORKER_HOLD_SECONDS} s, at a stretch or over several restarts.
 - `bug`: a detector has failed. The others go on, and findings that get no answer are held.
 """
 
@@ -60,6 +66,8 @@ BLIND_HOLD = 1.5
 UNREACHABLE_HOLD = 2.5
 # A device that boots has its links up for this many intervals, at most, before it answers.
 LOGIN_INTERVALS = 12
+# This outlasts the killing of a worker that hangs, and the first polls of its successor.
+WORKER_HOLD_SECONDS, WORKER_LEAK = 90, 0.25
 
 _PLURALS = {"switch": "switches", "node": "nodes", "subnet": "subnets"}
 
@@ -100,6 +108,27 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         explains = (*group_ids, *map(unreachable_id, snapshot.targets))
         yield _group_verdict(snapshot, groups, finding, BLIND_HOLD, explains)
     yield from _open_files_verdicts(snapshot)
+    yield from _worker_verdicts(snapshot)
+
+
+def _worker_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
+    """One restart pages nobody, but a worker that keeps dying leaves its targets unwatched."""
+    id, statuses = finding_id(BLIND, "", "workers"), snapshot.targets
+    if dropped := [target for target, status in statuses.items() if status.no_worker]:
+        finding = Finding(
+            id,
+            BLIND,
+            Severity.CRITICAL,
+            "raild is blind to some or all of its targets: the worker that polls them keeps dying or hanging",
+            Where(),
+            (f"{hosts(target.name for target in dropped)}: {statuses[dropped[0]].error}",),
+            "Look in raild's log for the cause, and in the kernel's for a lack of memory. "
+            "With `workers: 0`, the daemon polls by itself.",
+            reason="worker",
+        )
+        yield fault(finding, snapshot.now, WORKER_HOLD_SECONDS / snapshot.interval, leak=WORKER_LEAK)
+    elif id in snapshot.open:
+        yield unknown(id) if any(s.last_attempt is None for s in statuses.values()) else healthy(id, snapshot.now)
 
 
 def _open_files_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:

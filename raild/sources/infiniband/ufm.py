@@ -160,12 +160,16 @@ def _repeats(before: Observation, seen: Observation) -> bool:
     return bool(sent) and all(sent)
 
 
+def _ufm_source(name: str, settings: tuple[UfmSettings, float], interval: float) -> Source:
+    return UfmSource(name, settings[0], timeout=settings[1], interval=interval)
+
+
 SPEC = SourceSpec(
     name=UFM,
     summary="Reads InfiniBand counters from UFM Telemetry, in place of `perfquery`.",
     under="infiniband",
     select=lambda subnet: subnet.ufm and (subnet.ufm, subnet.timeout),
-    make=lambda name, settings, interval: UfmSource(name, settings[0], timeout=settings[1], interval=interval),
+    make=_ufm_source,
     first_aid="fetch ufm.url twice with curl, a sample apart, and see that its timestamps move; see docs/infiniband.md",
     offers=offers("choose a counter set that has them in ufm.url, or name their columns in ufm.columns")
     | {"light": light_offer(_SECONDARY), "bit errors": bit_errors_offer(_SECONDARY)},

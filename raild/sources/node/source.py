@@ -253,7 +253,6 @@ class NodeSource(Source):
             )
 
     async def nccl_ranks(self) -> tuple[nccl_ras.Process, ...]:
-        """Return the ranks of the job whose RAS listens on this node."""
         if not self._parts.nccl_ras or not isinstance(self._shell, SshShell):
             return ()
         return nccl_ras.parse(await self._shell.converse(RAS_PORT, nccl_ras.REQUEST, RAS_SECONDS))

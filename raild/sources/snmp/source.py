@@ -134,7 +134,7 @@ class SnmpSource(Source):
             gaps = ("the PFC, ECN and queue tables were not read within the interval; raise interval",)
         await self._check_comeback(comebacks)
         values, valid = np.concatenate([standard.values[1:], vendor.values]), np.concatenate([valid[1:], vendor.valid])
-        boot = str(self._uptime.restarts)
+        boot = self._uptime.boot
         reader.swept = Observation(self.target, plan.keys, values, valid, taken, time.monotonic(), boot, gaps=gaps)
         reader.swept_from = started
         return reader.latest() or reader.swept
