@@ -36,6 +36,8 @@ class Watcher:
             device: reports.Agent(cluster, device, 0 if device.hcas else chance.uniform(0.6, 1) * cache_seconds)
             for device in self._devices
         }
+        # What the configuration declares beside the names, as of the next start.
+        self.declared = {}
         # Called with each report.
         self.listeners = []
         # Each finding as it last was, and the severities that it has had.
@@ -48,7 +50,11 @@ class Watcher:
         names = [tuple(d.name for d in self._devices if bool(d.hcas) == nodes) for nodes in (False, True)]
         for engine in self.engines:
             engine.apply(
-                Configured(Declarations(*names), (*map(reports.target, self._devices), reports.SCHEDULER), INTERVAL)
+                Configured(
+                    Declarations(*names, **self.declared),
+                    (*map(reports.target, self._devices), reports.SCHEDULER),
+                    INTERVAL,
+                )
             )
         self._failures = dict.fromkeys(self._devices, 0)
         self._discoveries = {device: [] for device in self._devices}

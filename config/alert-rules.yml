@@ -13,7 +13,7 @@ groups:
           runbook: docs/findings.md#leaf_down
           description: &description >-
             {{ with printf "instance:raild_finding_info:held{job=%q,cluster=%q,id=%q}" $labels.job $labels.cluster $labels.id | query }}{{ with first . -}}
-            {{ with .Labels.cluster }}{{ . }}: {{ end }}{{ .Labels.summary }}.{{ with .Labels.jobs }} Affected jobs: {{ . }}.{{ end }}
+            {{ with .Labels.cluster }}{{ . }}: {{ end }}{{ .Labels.summary }}.{{ with .Labels.mounts }} Where: {{ . }}.{{ end }}{{ with .Labels.jobs }} Affected jobs: {{ . }}.{{ end }}
             {{ .Labels.action }}{{ end }}{{ end }}
           link: &link >-
             {{ with printf "instance:raild_finding_info:held{job=%q,cluster=%q,id=%q}" $labels.job $labels.cluster $labels.id | query }}{{ first . | label "url" }}{{ end }}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from raild.detect.cabling import Audit, OtherFabric, audit, on_map
 from raild.detect.cabling.capacity import Capacity
 from raild.detect.cabling.plan import compare, labelled_ports
+from raild.detect.racks import with_mounts
 from raild.formats import fabric_document, finding_document
 from raild.formats.fabric_document import Document
 from raild.formats.wording import count, hosts
@@ -26,7 +27,7 @@ def dump(fabric: Fabric, result: Audit, findings: Iterable[Finding]) -> Document
     judged = {node.name for part in (fabric, *(other.fabric for other in result.others)) for node in part.gpu_nodes}
     return {
         **_layout(fabric, result),
-        "findings": list(map(finding_document.dump, findings)),
+        "findings": [finding_document.dump(with_mounts(fabric, found)) for found in findings],
         "other_fabrics": [_other(other, ids) for other in result.others],
         "service_hosts": [
             n.name for n in fabric.nodes.values() if n.nics and n.name not in judged and not n.unidentified
@@ -93,7 +94,9 @@ def against(document: Document, fabric: Fabric, planned: tuple[PlannedCable, ...
         )
     # The daemon may have a plan of its own.
     findings = [finding for finding in document["findings"] if finding["kind"] != Kind.PLAN_MISMATCH]
-    findings += map(finding_document.dump, worst_first(replace(flaw.finding, since=now) for flaw in flaws))
+    findings += map(
+        finding_document.dump, worst_first(with_mounts(fabric, replace(flaw.finding, since=now)) for flaw in flaws)
+    )
     unchecked = f"{count(len(planned) - checked, 'planned cable')} out of sight went unchecked"
     return {
         "findings": sorted(findings, key=lambda finding: list(Severity).index(finding["severity"])),

@@ -37,6 +37,7 @@ def cable(record: CableRecord, where: LinkPlace, trouble: Trouble | None, *, now
     return {
         "name": record.ends[0].name,
         **where,  # type: ignore[typeddict-item]
+        "mounts": [],
         "in_trouble": current,
         "reasons": list(dict.fromkeys(reason for reason, _ in reasons)),
         "evidence": [text for _, text in reasons],

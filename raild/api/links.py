@@ -83,6 +83,7 @@ def _row(state: AppState, link: Link, record: CableRecord, trouble: Trouble | No
     place["rail"], place["unit"] = where.rail, where.unit
     row = cable_document.cable(record, place, trouble, now=report.unix_time, current=current)
     row["jobs"] = finding_document.impact(scope.impact(snapshot, [link]))["impact"]["jobs"]
+    row["mounts"] = finding_document.mounts(snapshot.fabric.mounts_of(end.device for end in link.ends))
     row["findings"] = link_findings.on(report, [link])
     return row
 

@@ -7,6 +7,7 @@ from raild.api import link_findings
 from raild.api.documents import freshness
 from raild.api.state import AppState
 from raild.engine.report import Report
+from raild.formats import finding_document
 from raild.formats.text import whole_number
 from raild.formats.wording import hosts
 from raild.model.answers.status import Located, LocatedLink
@@ -131,6 +132,7 @@ def _wires(report: Report, name: str) -> Iterator[tuple[Nic, Link | None]]:
 def _row(report: Report, rank: Rank | None, nic: Nic | None, link: Link | None) -> LocatedLink:
     node = rank.node if rank else nic.node if nic else None
     known = report.snapshot.fabric.nodes.get(node or "")
+    devices = [end.device for end in link.ends] if link else [node or ""]
     return {
         "job_id": rank.job_id if rank else None,
         "rank": rank.rank if rank else None,
@@ -144,6 +146,7 @@ def _row(report: Report, rank: Rank | None, nic: Nic | None, link: Link | None) 
         "port": link.port if link else None,
         "far_switch": None,
         "far_port": None,
+        "mounts": finding_document.mounts(report.snapshot.fabric.mounts_of(devices)),
         "up": report.snapshot.readings.link_up(link) if link else None,
         "findings": link_findings.on(report, [link] if link else []),
         "rank_basis": report.snapshot.placement.jobs[rank.job_id].rank_basis if rank else None,

@@ -7,7 +7,7 @@ from typing import Any
 
 from raild.cli import terminal
 from raild.formats.fabric_document import Document
-from raild.formats.wording import count, hosts
+from raild.formats.wording import count, hosts, mounts_phrase
 from raild.model.answers.findings import FindingJson
 from raild.model.grouping import grouped
 from raild.model.kinds import Kind
@@ -128,6 +128,8 @@ def _digest(findings: list[FindingJson]) -> None:
         terminal.say(f"{severity.upper()} {kind} ({len(group)})", terminal.COLOURS[severity])
         for finding in group[:limit]:
             terminal.say(finding["summary"], indent=2)
+            if mounts := finding.get("mounts"):
+                terminal.say(mounts_phrase(mounts), "dim", indent=4)
             if kind in _WRONG_CABLE:
                 terminal.say(finding["action"], indent=4)
         if len(group) > limit:

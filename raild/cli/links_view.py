@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from raild.cli import terminal
-from raild.formats.wording import count, duration, hosts, ranks_phrase
+from raild.formats.wording import count, duration, hosts, mounts_phrase, ranks_phrase
 from raild.model.answers.cables import CableJson, EndJson, Links, ModuleJson
+from raild.model.answers.findings import MountJson
 from raild.model.errors import RaildError
 
 _READINGS = {
@@ -27,6 +28,7 @@ _TREND = {
     "symbol_errors": ("symbol errors", ",d"),
 }
 _PLACES = ("node", "hca", "nic_port", "rail", "unit", "switch", "port", "far_switch", "far_port", "up", "in_trouble")
+_MOUNTED: tuple[Literal["node", "switch", "far_switch"], ...] = ("node", "switch", "far_switch")
 # The record shows so many of the latest days and events. The JSON has them all.
 _DAYS, _EVENTS = 14, 30
 
@@ -61,7 +63,8 @@ def _show_trouble(row: CableJson) -> None:
     past = f"; until {row['last_trouble']} it had {reasons}" if reasons else ""
     state = reasons if row["in_trouble"] else f"no sign of failing{past}"
     terminal.say(f"{_title(row)}: {state}", "bold yellow" if row["in_trouble"] else "bold")
-    lines = [f"reason:  {line}" for line in row["evidence"]]
+    lines = [f"where:   {mounts_phrase(mounts)}"] if (mounts := row.get("mounts")) else []
+    lines += [f"reason:  {line}" for line in row["evidence"]]
     lines += [f"remedy:  {row['action']}", f"because: {row['basis']}"] if row["in_trouble"] else []
     lines += [f"job:     {job['job_id']}, {ranks_phrase(job['ranks'], 8)}" for job in row["jobs"]]
     for line in lines:
@@ -166,11 +169,17 @@ def _show_trend(end: EndJson) -> None:
         terminal.table([f"  worst of the {span}", *(_TREND[key][0] for key in keys)], rows)
 
 
+def _mount_cells(mount: MountJson | None) -> tuple[str, str]:
+    return (mount["rack"], "" if mount["position"] is None else f"{mount['position']:g}") if mount else ("", "")
+
+
 def show_csv(document: Links) -> None:
     from raild.formats.tables import table
 
     def cells(row: CableJson) -> list[object]:
         remedy, modules = row["remedy"] or {}, [*(end["module"] for end in row["ends"]), None]
+        mounts = {mount["device"]: mount for mount in row.get("mounts", ())}
+        ends = [mounts.get(row[key] or "") for key in _MOUNTED]
         return [
             *map(row.get, _PLACES),
             " ".join(row["reasons"]),
@@ -181,10 +190,12 @@ def show_csv(document: Links) -> None:
             row["basis"],
             " ".join(job["job_id"] for job in row["jobs"]),
             *(module and module.get(key) for module in modules[:2] for key in ("part", "serial")),
+            *(cell for end in ends for cell in _mount_cells(end)),
         ]
 
     headings = [*_PLACES, "reasons", "evidence", "remedy", "remedy_at", "action", "basis", "jobs"]
     headings += ["part", "serial", "far_part", "far_serial"]
+    headings += [f"{end}_{what}" for end in _MOUNTED for what in ("rack", "position")]
     sys.stdout.write(table.write([headings, *map(cells, document["links"])]))
     if document["truncated"]:
         terminal.warn(f"these are the worst {len(document['links']):,} of {document['matched']:,}")

@@ -1,10 +1,11 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from raild.cli import terminal
 from raild.cli.client import ask
 from raild.cli.options import DEFAULT_URL, Json, Url
+from raild.formats.wording import mounted
 from raild.model.answers.status import Located, LocatedLink
 from raild.model.errors import RaildError
 
@@ -38,11 +39,11 @@ def locate(
 def _show(links: list[LocatedLink]) -> None:
     trunks = [row for row in links if row["far_switch"]]
     if rows := [row for row in links if not row["far_switch"]]:
-        terminal.link_table(_COLUMNS, rows)
+        _table(_COLUMNS, rows)
     if rows and trunks:
         terminal.say()
     if trunks:
-        terminal.link_table(_TRUNK_COLUMNS, trunks)
+        _table(_TRUNK_COLUMNS, trunks)
     _show_findings(links)
     if any(r["job_id"] and (r["gpu"] is None or (r["rank"], r["rank_basis"]) == (None, "assumed")) for r in rows):
         terminal.say(
@@ -59,6 +60,15 @@ def _show(links: list[LocatedLink]) -> None:
         terminal.say("The switch and port are from the cabling table, not from LLDP.", "dim")
     if any(row["hca"] is None and row["gpu"] is not None for row in rows):
         terminal.say("Where the hca is missing, raild has not read that node, or found no NIC for that GPU.", "dim")
+
+
+def _table(columns: tuple[str, ...], links: list[LocatedLink]) -> None:
+    """Each column of devices that have racks gets one for those, at the end."""
+    rows: list[dict[str, Any]] = [dict(link) for link in links]
+    for row in rows:
+        places = {mount["device"]: mounted(mount) for mount in row.get("mounts", ())}
+        row |= {f"{key}_rack": places.get(row[key]) for key in ("node", "switch", "far_switch")}
+    terminal.link_table([*columns, *(f"{k}_rack" for k in columns if any(r.get(f"{k}_rack") for r in rows))], rows)
 
 
 def _show_findings(rows: list[LocatedLink]) -> None:

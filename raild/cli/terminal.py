@@ -14,7 +14,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from raild.formats.wording import count, hosts, ranks_phrase
+from raild.formats.wording import count, hosts, mounts_phrase, ranks_phrase
 from raild.model.answers.findings import BriefFinding, FindingJson
 from raild.model.finding import Severity
 from raild.model.names import printable
@@ -145,6 +145,7 @@ def show_finding(finding: FindingJson, *, dated: bool = True) -> None:
     lines = [f"since:    {finding['since']}{held}", f"id:       {finding['id']}"] if dated else []
     lines += [f"muted:    {finding['muted']}"] if finding["muted"] else []
     lines += [f"unit:     {finding['where']['unit']}"] if "unit" in finding["where"] else []
+    lines += [f"where:    {mounts_phrase(mounts)}"] if (mounts := finding.get("mounts")) else []
     lines += [f"evidence: {line}" for line in finding["evidence"]]
     lines += [f"caused:   {effect['kind']}: {effect['summary']}" for effect in finding["effects"][:_MAX_EFFECTS]]
     if more := len(finding["effects"][_MAX_EFFECTS:]) + finding["more_effects"]:

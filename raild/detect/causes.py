@@ -84,8 +84,8 @@ def _with_crowded_jobs(cause: Finding, effects: list[Finding]) -> Finding:
 
 def _related(snapshot: Snapshot, findings: list[Finding]) -> Iterator[tuple[str, str]]:
     """Yield the id of each effect with that of its cause."""
-    dead_leaves = {finding.where.switch for finding in findings if finding.kind == Kind.LEAF_DOWN}
-    by_kind = grouped((finding.kind, Case(snapshot, finding, dead_leaves)) for finding in findings)
+    dead = {finding.where.switch for finding in findings if finding.kind in (Kind.LEAF_DOWN, Kind.SPINE_DOWN)}
+    by_kind = grouped((finding.kind, Case(snapshot, finding, dead)) for finding in findings)
     for kind, own in by_kind.items():
         for folds, as_effect in ((SPECS[kind].folds_into, True), (SPECS[kind].explains, False)):
             for one in folds:

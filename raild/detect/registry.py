@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # This reason suits every kind: the device is back, but not yet all its links.
 RETURNING = "returning"
+# A finding of a dead device has this reason while it speaks for a rack.
+RACK_DARK = "rack_dark"
 
 
 class Class(Flag):

@@ -15,8 +15,8 @@ DIVERTED = "diverted"
 class Case:
     """A case is a finding, with the hardware and the jobs that it is about."""
 
-    def __init__(self, snapshot: Snapshot, finding: Finding, dead_leaves: set[str | None]) -> None:
-        self.dead_leaves, self.jobs = dead_leaves, finding.impact.job_ids
+    def __init__(self, snapshot: Snapshot, finding: Finding, dead_switches: set[str | None]) -> None:
+        self.dead_switches, self.jobs = dead_switches, finding.impact.job_ids
         self.snapshot, self._fabric, self.finding = snapshot, snapshot.fabric, finding
 
     @cached_property
@@ -39,6 +39,15 @@ class Case:
 def within(effect: Case, cause: Case) -> bool:
     """All the links of the effect are links of the cause."""
     return bool(effect.links) and effect.links <= cause.links
+
+
+def to_dead_switches(effect: Case, cause: Case) -> bool:
+    """The effect's links are uplinks that each end at a dead switch, and the cause is one of those."""
+    dead = (
+        link.is_uplink and not effect.dead_switches.isdisjoint((link.lower.device, link.switch))
+        for link in effect.links
+    )
+    return not effect.links.isdisjoint(cause.links) and all(dead)
 
 
 def beside(effect: Case, cause: Case) -> bool:

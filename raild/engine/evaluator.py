@@ -8,7 +8,7 @@ from raild.counters.history import Reading
 from raild.counters.nics import Loads, Meters, NicTable
 from raild.counters.readings import Readings
 from raild.counters.rollup import Membership, Rollup
-from raild.detect import judge, sharing
+from raild.detect import judge, racks, sharing
 from raild.detect.evidence import pods
 from raild.detect.rules import job_fragmented
 from raild.detect.rules.leaf_down import leaf_id
@@ -101,8 +101,9 @@ class Evaluator:
             # What has gone to another shard would never be seen to end here.
             if finding.held and facts.ready and not sharing.is_own(snapshot, finding):
                 alerts.drop(finding.id)
-        found = (sharing.with_doubt(snapshot, pods.with_doubt(snapshot, finding)) for finding in alerts.open.values())
-        findings = worst_first(self.silences.apply(snapshot, finding) for finding in found)
+        found = racks.gather(snapshot, [self.silences.apply(snapshot, finding) for finding in alerts.open.values()])
+        found = (sharing.with_doubt(snapshot, pods.with_doubt(snapshot, finding)) for finding in found)
+        findings = worst_first(racks.with_mounts(snapshot.fabric, finding) for finding in found)
         # Advice is no part of what went wrong, and would crowd that out of history and of `why`.
         self.history_recorder.record(snapshot, (f for f in findings if f.kind != job_fragmented.KIND), unix_time)
         sums = self._rollup.advance(members, meters)

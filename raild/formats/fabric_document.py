@@ -13,6 +13,7 @@ from raild.model.fabric import Basis, Fabric, Layout, Link, Nic, Node, Switch, T
 from raild.model.inventory import NvlinkReach, PcieLink, Role
 from raild.model.names import natural, printable
 from raild.model.observation import Endpoint, nic_port, switch_port
+from raild.model.racks import Mount
 
 Document = dict[str, Any]
 # People save the document, and give it as --fabric.
@@ -56,10 +57,15 @@ def dump(
             "links": [{"nic_port": link.lower.nic_port, **far_end(link)} for link in nic.links],
         }
 
+    def mounted(name: str) -> Document:
+        mount = fabric.mounts.get(name)
+        return {"rack": mount and mount.rack, "position": mount and mount.position}
+
     def node(found: Node) -> Document:
         return {
             "node": found.name,
             "unit": found.unit,
+            **mounted(found.name),
             "gpu_count": found.gpu_count,
             "basis": found.basis,
             "unidentified": found.unidentified or None,
@@ -73,6 +79,7 @@ def dump(
         return {
             "switch": found.name,
             **{field: getattr(found, field) for field in ("tier", "rail", "plane", "unit", "partner", "ports")},
+            **mounted(found.name),
             "guid": found.guid or None,
             "subnet": found.subnet or None,
             "uplinks": [{"port": link.lower.name, **far_end(link, _UPLINK)} for link in found.uplinks],
@@ -166,7 +173,9 @@ def load(document: Document) -> Fabric:
     others = tuple(
         link(switch_port(entry["device"], entry["port"]), entry, _OTHER) for entry in document["other_links"]
     )
-    fabric = Fabric(nodes, switches, Layout(document["fabric"]["layout"]), others)
+    devices = (*((e["node"], e) for e in document["nodes"]), *((e["switch"], e) for e in document["switches"]))
+    mounts = {name: Mount(name, entry["rack"], entry["position"]) for name, entry in devices if entry.get("rack")}
+    fabric = Fabric(nodes, switches, Layout(document["fabric"]["layout"]), others, mounts=mounts)
     return replace(fabric, saved_states={link: up[link.lower] for own in fabric.links_up_from.values() for link in own})
 
 

@@ -1,10 +1,12 @@
 """This module writes a finding as JSON. Its fields are public."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from raild.formats.wording import timestamp
-from raild.model.answers.findings import BriefFinding, FindingJson, WithImpact
+from raild.model.answers.findings import BriefFinding, FindingJson, MountJson, WithImpact
 from raild.model.finding import Finding, Impact
+from raild.model.racks import Mount
 
 
 def dump(found: Finding) -> FindingJson:
@@ -18,6 +20,8 @@ def dump(found: Finding) -> FindingJson:
         "muted": found.muted or None,
         "summary": found.summary,
         "where": found.where.known(),
+        "mounts": mounts(found.mounts),
+        "dark_racks": [rack.rack for rack in found.dark_racks],
         "evidence": found.evidence,
         "action": found.action,
         "reason": found.reason or None,
@@ -27,6 +31,10 @@ def dump(found: Finding) -> FindingJson:
         "more_effects": found.more_effects,
         **impact(found.impact),
     }
+
+
+def mounts(found: Iterable[Mount]) -> list[MountJson]:
+    return [{"device": mount.device, "rack": mount.rack, "position": mount.position} for mount in found]
 
 
 def brief(found: Finding) -> BriefFinding:

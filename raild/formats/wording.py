@@ -6,10 +6,11 @@ from decimal import Decimal
 
 from raild.formats.schedulers.hostlist import compress
 from raild.model import signals
+from raild.model.answers.findings import MountJson
 from raild.model.finding import Impact
 from raild.model.names import natural
 
-_MAX_JOBS = 10
+_MAX_JOBS, _MAX_RACKS, _MAX_MOUNTS = 10, 8, 4
 _UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _LARGE = (("trillion", 1e12), ("billion", 1e9), ("million", 1e6))
 # This says what each counter counts, for one and for several.
@@ -76,6 +77,25 @@ def listed(phrases: Sequence[str]) -> str:
 def hosts(names: Iterable[str], limit: int = 120) -> str:
     text = compress(sorted(set(names), key=natural))
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+def rack_names(names: Iterable[str]) -> str:
+    """A rack's name is free text, which a host list cannot hold."""
+    racks = sorted(set(names), key=natural)
+    more = [f"{len(racks) - _MAX_RACKS} more"] if len(racks) > _MAX_RACKS else []
+    return f"{'rack' if len(racks) == 1 else 'racks'} {listed([*racks[:_MAX_RACKS], *more])}"
+
+
+def mounted(mount: MountJson) -> str:
+    """Write a device's place as in 'A12 U10.5'."""
+    return mount["rack"] + ("" if mount["position"] is None else f" U{mount['position']:g}")
+
+
+def mounts_phrase(mounts: Sequence[MountJson]) -> str:
+    """Say where a few devices are, or else only in which racks."""
+    if len(mounts) > _MAX_MOUNTS:
+        return rack_names(mount["rack"] for mount in mounts)
+    return ", ".join(f"{mount['device']} in rack {mounted(mount)}" for mount in mounts)
 
 
 def gigabits(bytes_per_second: float) -> str:

@@ -1,7 +1,7 @@
 """The fabric is raild's map of the nodes, their NICs, the switches and the links between them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from raild.model.grouping import grouped
 from raild.model.inventory import NvlinkReach, PcieLink, Role
 from raild.model.names import HostNames
 from raild.model.observation import Endpoint, nic
+from raild.model.racks import Mount
 from raild.model.signals import Scope
 
 
@@ -159,6 +160,24 @@ class Fabric:
     unseen_ports: frozenset[Endpoint] = frozenset()
     # A map that was saved from the daemon says whether each link of the compute fabric was up, where that was known.
     saved_states: Mapping[Link, bool | None] = field(default_factory=dict)
+    # These are by device, for those whose rack the plan gives.
+    mounts: Mapping[str, Mount] = field(default_factory=dict)
+
+    @cached_property
+    def racks(self) -> Mapping[str, list[str]]:
+        """Return the devices of each rack."""
+        return dict(grouped((mount.rack, name) for name, mount in self.mounts.items()))
+
+    def mounts_of(self, devices: Iterable[str | None]) -> tuple[Mount, ...]:
+        return tuple(self.mounts[name] for name in dict.fromkeys(devices) if name and name in self.mounts)
+
+    def with_mounts(self, mounts: Iterable[Mount]) -> "Fabric":
+        """Add those that are of devices on the map. Of several for one name, the last counts."""
+        by_name = {mount.device.lower(): mount for mount in mounts}
+        names = HostNames((name, name) for name in by_name)
+        found = ((device, names.find(device)) for device in (*self.nodes, *self.switches))
+        added = {device: replace(by_name[name], device=device) for device, name in found if name}
+        return replace(self, mounts={**self.mounts, **added})
 
     @cached_property
     def node_names(self) -> HostNames:

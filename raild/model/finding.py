@@ -11,6 +11,7 @@ from raild.model.fabric import Basis
 from raild.model.job import JobKey
 from raild.model.names import natural_uncached
 from raild.model.observation import Endpoint
+from raild.model.racks import DarkRack, Mount
 
 
 class Severity(StrEnum):
@@ -30,6 +31,8 @@ class Where:
     rail: int | None = None
     unit: str | None = None
     job_id: str | None = None
+    # Only a finding that speaks for one whole rack has this.
+    rack: str | None = None
 
     @property
     def device(self) -> str:
@@ -83,7 +86,7 @@ class Action(StrEnum):
 @dataclass(frozen=True)
 class Remedy:
     action: Action
-    # This is NODE:HCA, SWITCH:PORT, a device or a job; or None where the fault has no one place.
+    # This is NODE:HCA, SWITCH:PORT, a device, a rack or a job; or None where the fault has no one place.
     target: str | None
 
 
@@ -134,6 +137,10 @@ class Finding:
     caused_by: str | None = None
     effects: tuple[Effect, ...] = ()
     more_effects: int = 0
+    # These say where its devices are, as far as the plan does.
+    mounts: tuple[Mount, ...] = ()
+    # Its devices went dark with these racks.
+    dark_racks: tuple[DarkRack, ...] = ()
 
     @property
     def own_severity(self) -> Severity:

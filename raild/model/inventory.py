@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from raild.model.racks import Mount
+
 
 class Role(StrEnum):
     COMPUTE = "compute"
@@ -161,6 +163,8 @@ class CablingRow:
     nic_port: str = ""
     # Messages use this to say where the row is in its file.
     place: str = field(default="", compare=False)
+    # These are of its node and its switch, if the table gives their racks.
+    mounts: tuple[Mount, ...] = ()
 
 
 class PlannedEnd(NamedTuple):
@@ -177,6 +181,21 @@ class PlannedCable:
     one: PlannedEnd
     other: PlannedEnd
     place: str = field(default="", compare=False)
+    mounts: tuple[Mount, ...] = ()
+    # It is from an inventory of a whole site, and so may belong to a network that raild does not watch.
+    site_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    cables: tuple[PlannedCable, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    # These say what its source has that could not be used.
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, cables: tuple[PlannedCable, ...]) -> "Plan":
+        return cls(cables, tuple(dict.fromkeys(mount for cable in cables for mount in cable.mounts)))
 
 
 @dataclass(frozen=True)
@@ -206,3 +225,5 @@ class Declarations:
     nvlink_domains: Mapping[str, str] = field(default_factory=dict)
     # The NVLinks of these nodes are not to be read.
     nvlink_off: frozenset[str] = frozenset()
+    # These come from NetBox. The rows of `cabling` and `plan` may have more, which overrule them.
+    mounts: tuple[Mount, ...] = ()

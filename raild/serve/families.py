@@ -155,7 +155,7 @@ FINDING = _family(
     "1 for each open finding. Labels that do not apply are left out.",
 )
 FINDING_INFO = _family(
-    "finding_info", "id cluster summary action jobs url", "1 for each open finding, with the text for its page."
+    "finding_info", "id cluster summary action jobs mounts url", "1 for each open finding, with the text for its page."
 )
 FINDING_RANK_INFO = _family(
     "finding_rank_info", "id kind severity job_id rank", "1 for each rank that a finding names."

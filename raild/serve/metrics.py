@@ -17,7 +17,8 @@ from raild.detect.rules import ecmp, qp_skew
 from raild.detect.rules.virtual_rails.spine import with_rails
 from raild.detect.snapshot import Snapshot
 from raild.engine.report import Report
-from raild.formats.wording import jobs_phrase
+from raild.formats import finding_document
+from raild.formats.wording import jobs_phrase, mounts_phrase
 from raild.model import signals
 from raild.model.fabric import Fabric, Link, Nic, Rail, Switch, Tier
 from raild.model.finding import Severity
@@ -223,6 +224,7 @@ def _findings(report: Report, state: AppState) -> Iterator[Sample]:
             finding.summary,
             finding.action,
             jobs_phrase(finding.impact),
+            mounts_phrase(finding_document.mounts(finding.mounts)) or None,
             f"{state.url}/?finding={quote(finding.id)}",
         )
         yield families.FINDING_INFO, (finding.id, state.cluster or None, *text), 1

@@ -28,6 +28,8 @@ class Shape:
     virtual_rails: int = 0
     # The leaves put each flow on their least loaded uplink, in place of hashing.
     balanced: bool = False
+    # raild is given a plan that says which rack each node and leaf is in.
+    racked: bool = False
 
 
 @dataclass(eq=False)

@@ -88,6 +88,7 @@ class Scenario(NamedTuple):
     # It is there before the monitor first looks.
     from_the_start: bool = False
     virtual_rails: int = 0
+    racked: bool = False
 
 
 def _power_off(spot: Spot, device: Device) -> Fault:

@@ -9,7 +9,7 @@ from typing import Any
 
 import asyncssh
 
-from raild.sim import eapi, gnmi, node, nvue, switch
+from raild.sim import eapi, gnmi, node, nvue, racks, switch
 from raild.sim.cluster import Cluster
 from raild.sim.hardware import Device
 from raild.sim.venue import HOST, Service, Venue
@@ -66,6 +66,9 @@ class Servers(Venue):
                 "nodes": [{"names": n, "address": f"{HOST}:{ports[n]}", "ssh": ssh} for n in cluster.nodes],
                 "jobs": {"file": "jobs.yml"},
             }
+            if cluster.shape.racked:
+                (self.folder / "plan.csv").write_text(racks.plan(cluster))
+                self.targets["plan"] = "plan.csv"
             self.catch_up()
             yield
 

@@ -7,12 +7,14 @@ from raild.sim.cluster import Cluster
 from raild.sim.hardware import LAYOUTS, Shape
 from raild.sim.nvlink import NVLINK_SCENARIOS
 from raild.sim.outage_scenarios import OUTAGE_SCENARIOS
+from raild.sim.racks import RACK_SCENARIOS
 from raild.sim.scenarios import SCENARIOS, Fault, inject, start_jobs, unplug_for_a_moment
 from raild.sim.slowdown_scenarios import SLOWDOWN_SCENARIOS
 from raild.sim.vrf_scenarios import VRF_SCENARIOS
 from raild.sim.wear_scenarios import WEAR_SCENARIOS
 
 EVERY_SCENARIO = SCENARIOS | OUTAGE_SCENARIOS | VRF_SCENARIOS | NVLINK_SCENARIOS | WEAR_SCENARIOS | SLOWDOWN_SCENARIOS
+EVERY_SCENARIO |= RACK_SCENARIOS
 # The simulated cluster's times suit this interval, and shrink with a shorter one.
 USUAL_INTERVAL = 10.0
 RAIL = 3
@@ -61,7 +63,8 @@ class Stage:
             raise RaildError(f"{reason} one of the layouts {', '.join(scenario.layouts)}")
         if scenario.virtual_rails:
             shape = replace(shape, virtual_rails=scenario.virtual_rails, balanced=True)
-        self.cluster = Cluster(replace(shape, bonded=shape.bonded or scenario.bonded), seed, interval / USUAL_INTERVAL)
+        shape = replace(shape, bonded=shape.bonded or scenario.bonded, racked=shape.racked or scenario.racked)
+        self.cluster = Cluster(shape, seed, interval / USUAL_INTERVAL)
         self._jobs = start_jobs(self.cluster, self.cluster.start_job)
         self.cluster.spread_evenly()
         self._repair = Repair(self.cluster)

@@ -13,7 +13,19 @@ from typing import Any, Generic, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import SchemaSerializer, SchemaValidator
 
-from raild.model import fabric, finding, history, inventory, job, job_record, maintenance, observation, signals, subnet
+from raild.model import (
+    fabric,
+    finding,
+    history,
+    inventory,
+    job,
+    job_record,
+    maintenance,
+    observation,
+    racks,
+    signals,
+    subnet,
+)
 
 _T = TypeVar("_T")
 
@@ -38,14 +50,17 @@ FIELDS: Mapping[type, str] = {
     subnet.Wire: "one other speed_bps",
     subnet.End: "guid port",
     finding.Finding: "id kind severity summary where evidence action impact since held signs traits muted"
-    " unmuted_severity members restart partial reason remedy caused_by effects more_effects",
+    " unmuted_severity members restart partial reason remedy caused_by effects more_effects mounts dark_racks",
+    racks.Mount: "device rack position",
+    racks.DarkRack: "rack lost devices",
+    racks.Lost: "everything nodes switches some",
     finding.Remedy: "action target",
     finding.Action: "clean reseat replace_cable move_cable add_cable check_power check_device check_access"
     " change_setting check_job restart_job move_job wait report_bug replace_fibre replace_module reset_port"
     " check_breakout",
     finding.Effect: "id kind reason summary where",
     finding.Severity: "critical warning info",
-    finding.Where: "node hca switch port rail unit job_id",
+    finding.Where: "node hca switch port rail unit job_id rack",
     finding.Impact: "nodes jobs",
     finding.JobImpact: "job_id ranks rank_basis",
     job.Job: "job_id allocations name user started alias ordered observed pods step disorder",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 from raild.formats.infiniband import descriptions
 from raild.model.fabric import Fabric, Link, Node, Switch
@@ -38,6 +39,8 @@ def build(declared: Declarations, memory: KnownTopology, *, settled: bool) -> tu
     configured = {directory.name(leaf): unit for leaf, unit in declared.units.items()}
     names = units.name_units(nodes, switches, configured, memory.unit_names)
     fabric = replace(assemble(list(map(surveyed.with_lids, nodes)), switches, speeds, names), gaps=tuple(gaps))
+    tabled = (*(row.mounts for row in declared.cabling), *(cable.mounts for cable in declared.plan))
+    fabric = fabric.with_mounts(chain(declared.mounts, *tabled))
     return fabric, replace(memory, cables=traced, unit_names=names if settled else memory.unit_names)
 
 

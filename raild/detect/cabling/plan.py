@@ -7,9 +7,9 @@ from typing import NamedTuple
 from raild.detect.cabling.wiring import Flaw, flaw
 from raild.detect.registry import Class, Spec
 from raild.formats.wording import count
-from raild.model.fabric import Fabric, Link, Tier
+from raild.model.fabric import Fabric, Link, Tier, wires_of
 from raild.model.finding import Action, Where
-from raild.model.inventory import PlannedCable, PlannedEnd
+from raild.model.inventory import PlannedCable, PlannedEnd, Role
 from raild.model.kinds import Kind
 from raild.model.names import port_key, port_number
 from raild.model.port_labels import port_numbers
@@ -23,6 +23,8 @@ KIND = Spec(
 - A planned cable is absent or goes elsewhere. Two that are exchanged are one finding, and so is a device that is
   absent.
 - Another port between the right two devices is info. So is a cable that the plan lacks, between devices that it names.
+- Of NetBox's cables, those of other networks are not judged. One is absent only if raild reads both its devices and
+  knows it to be for RDMA, or if it is on a numbered port of an InfiniBand switch.
 """
 
 _Pair = tuple[PlannedEnd, PlannedEnd]
@@ -41,7 +43,10 @@ class _ActualCables:
         # A survey shows everything, so a node with the usual hcas that it lacks is absent, not merely out of sight.
         self._whole = all(switch.guid for switch in fabric.switches.values())
         self._hcas = {nic.hca.lower() for nic in fabric.compute_nics}
+        self._wires = self._hcas | {link.lower.nic_port.lower() for link in wires_of(fabric.compute_nics)}
         self.cables: list[_Pair] = []
+        self.between: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
+        self.compute: set[_Pair] = set()
         for link in fabric.links:
             if link.switch and not link.missing:
                 self._add(link)
@@ -50,6 +55,10 @@ class _ActualCables:
     def _add(self, link: Link) -> None:
         cable = (PlannedEnd(link.lower.device, link.lower.name), PlannedEnd(link.switch or "", link.port or ""))
         self.cables.append(cable)
+        for turned in (cable, cable[::-1]):
+            self.between[turned[0].device, turned[1].device].append(turned)
+            if link.lower in self.fabric.link_at:
+                self.compute.add(turned)
         # A plan may name a NIC's wire by its interface.
         interface = "" if link.lower.nic_port.isdigit() else link.lower.nic_port
         for name in {link.lower.name, interface} - {""}:
@@ -75,6 +84,23 @@ class _ActualCables:
         # The management network and a node's other interfaces are out of sight.
         listed = not near.port or port_key(near.port) in map(port_key, switch.ports)
         return listed and (switch.tier is Tier.LEAF or far.device in self.fabric.switches)
+
+    def surely_visible(self, near: PlannedEnd, far: PlannedEnd) -> bool:
+        """Tell the same of a cable that may be for management, for storage or for another cluster."""
+        switches, nic = self.fabric.switches, self.fabric.nics.get(near)
+        if not self.visible(near, far):
+            return False
+        if near.device not in switches:
+            return nic is not None and nic.role is Role.COMPUTE and far.device in switches
+        if switches[near.device].guid:
+            return not near.port or port_number(near.port).isdigit()
+        if other := switches.get(far.device):
+            return other.ports is None or not far.port or port_key(far.port) in map(port_key, other.ports)
+        return far.device in self.fabric.nodes and far.port.lower() in self._wires - {""}
+
+    def is_foreign(self, end: PlannedEnd) -> bool:
+        """A name that the node does not use, such as mlx5_0 for HCA-1 or a label, cannot be held against it."""
+        return end.device in self.fabric.nodes and self.key(end) not in self.at and not self.visible(end, end)
 
     def is_unseen(self, end: PlannedEnd) -> bool:
         """Tell whether something may be cabled to this port that the capture does not show."""
@@ -111,7 +137,8 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
     wanted = {cable: (resolved(cable.one), resolved(cable.other)) for cable in plan}
     matched: set[frozenset[PlannedEnd]] = set()
     unmet = []
-    for cable, ends in wanted.items():
+    # A cable that fits any port must not take the one of a cable that names its own.
+    for cable, ends in sorted(wanted.items(), key=lambda item: not all(end.port for end in item[1])):
         fitting = (c for c in _candidates(found, ends) if _fits(found, c, ends) and frozenset(c) not in matched)
         if match := next(fitting, None):
             matched.add(frozenset(match))
@@ -121,8 +148,13 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
     for cable in unmet:
         one, other = ends = wanted[cable]
         there = [c for c in _candidates(found, ends) if frozenset(c) not in matched]
+        # A device of another network may go by any name in LLDP or in its node description.
+        stranger = not {one.device, other.device} <= found.devices
+        if cable.site_wide and there and stranger and found.compute.isdisjoint(there):
+            continue
+        visible = found.surely_visible if cable.site_wide else found.visible
         precise = all(end.port or end.device not in vague for end in ends) and not any(map(found.is_unseen, ends))
-        if there or (precise and (found.visible(one, other) or found.visible(other, one))):
+        if there or (precise and (visible(one, other) or visible(other, one))):
             wrong[cable] = there
     if not any(end.device in found.devices for ends in wanted.values() for end in ends):
         return Comparison((), 0)
@@ -136,7 +168,10 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
 def _candidates(found: _ActualCables, ends: _Pair) -> list[_Pair]:
     """Return the cables at either planned end, turned the way that the plan has them."""
     from_other = [cable[::-1] for cable in found.at.get(found.key(ends[1]), ())]
-    return list(dict.fromkeys([*found.at.get(found.key(ends[0]), ()), *from_other]))
+    at_ends = list(dict.fromkeys([*found.at.get(found.key(ends[0]), ()), *from_other]))
+    # Where neither port leads to a cable, one between the same two devices may be meant.
+    vague = any(map(found.is_foreign, ends))
+    return at_ends or (found.between.get((ends[0].device, ends[1].device), []) if vague else [])
 
 
 def _fits(found: _ActualCables, actual: _Pair, ends: _Pair) -> bool:
@@ -146,8 +181,7 @@ def _fits(found: _ActualCables, actual: _Pair, ends: _Pair) -> bool:
             return want.device not in found.fabric.switches
         if have.device.lower() != want.device.lower():
             return False
-        # A name that the node does not use, such as mlx5_0 for HCA-1, cannot be held against it.
-        foreign = node is not None and found.key(want) not in found.at and not found.visible(want, want)
+        foreign = found.is_foreign(want._replace(device=have.device))
         return not want.port or not have.port or foreign or cable in found.at.get(found.key(want), ())
 
     return same(actual[0], ends[0], actual) and same(actual[1], ends[1], actual[::-1])
@@ -188,7 +222,7 @@ def _mismatches(
         yield flaw(KIND, [device], summary, Where(), evidence, action)
     for group in groups.values():
         for cables in [group] if len(group) == 2 else [[cable] for cable in group]:
-            yield _mismatch(found.fabric, [(cable, wanted[cable], wrong[cable]) for cable in cables])
+            yield _mismatch(found, [(cable, wanted[cable], wrong[cable]) for cable in cables])
 
 
 def _swap_key(ends: _Pair, there: list[_Pair]) -> frozenset[object] | None:
@@ -202,20 +236,21 @@ def _as_planned(written: PlannedEnd, end: PlannedEnd) -> str:
     return str(end) if written.port == end.port else f"{end} (labelled {written.port})"
 
 
-def _only_port_differs(fabric: Fabric, actual: _Pair, planned: _Pair) -> bool:
+def _only_port_differs(found: _ActualCables, actual: _Pair, planned: _Pair) -> bool:
     same_devices = (actual[0].device, actual[1].device) == (planned[0].device, planned[1].device)
-    return same_devices and (actual[0].device not in fabric.nodes or actual[0] == planned[0])
+    one, other = (end if end.device in found.fabric.nodes else end._replace(port="") for end in planned)
+    return same_devices and _fits(found, actual, (one, other))
 
 
-def _mismatch(fabric: Fabric, cases: list[tuple[PlannedCable, _Pair, list[_Pair]]]) -> Flaw:
-    _, (one, other), there = cases[0]
+def _mismatch(found: _ActualCables, cases: list[tuple[PlannedCable, _Pair, list[_Pair]]]) -> Flaw:
+    fabric, (_, (one, other), there) = found.fabric, cases[0]
     evidence = [
         f"planned, at {cable.place}: {_as_planned(cable.one, ends[0])} to {_as_planned(cable.other, ends[1])}"
         for cable, ends, _ in cases
     ]
     evidence += dict.fromkeys(f"found: {min(c)} to {max(c)}" for _, _, actual in cases for c in actual)
     # Between the right two devices, the port does no harm.
-    harmless = all(any(_only_port_differs(fabric, c, ends) for c in actual) for _, ends, actual in cases)
+    harmless = all(any(_only_port_differs(found, c, ends) for c in actual) for _, ends, actual in cases)
     if len(cases) == 2:
         second = cases[1][1]
         summary = f"the cables of {one} and {second[0]} are exchanged, against the plan"

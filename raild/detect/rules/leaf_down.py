@@ -13,7 +13,7 @@ from raild.detect.cabling.missing import leaf_missing_id
 from raild.detect.evidence import recovery, redundancy, scope, victims
 from raild.detect.evidence.pods import keep_off
 from raild.detect.evidence.witnesses import TOGETHER_INTERVALS, Witnesses, witnesses_of
-from raild.detect.registry import Class, Fold, Spec
+from raild.detect.registry import RACK_DARK, Class, Fold, Spec
 from raild.detect.relations import beside, diverted
 from raild.detect.rules.reachability import unreachable_id
 from raild.detect.rules.spine_down import lost_side
@@ -27,7 +27,12 @@ from raild.model.kinds import Kind, Need
 
 KIND = Spec(
     alert="A leaf switch is down.",
-    remedies={"dead": Action.CHECK_POWER, "ports_dark": Action.CHECK_DEVICE, "whole_unit": Action.CHECK_POWER},
+    remedies={
+        "dead": Action.CHECK_POWER,
+        "ports_dark": Action.CHECK_DEVICE,
+        "whole_unit": Action.CHECK_POWER,
+        RACK_DARK: Action.CHECK_POWER,
+    },
     classes=Class.DEAD | Class.LOSSY | Class.UNIT_UNFIT,
     needs=Need.PORT_STATE | Need.PORT_LLDP | Need.NIC_LLDP,
     uses=Need.NIC_STATE | Need.SWITCHES,

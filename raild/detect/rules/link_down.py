@@ -11,7 +11,7 @@ from raild.detect.evidence import redundancy, scope, victims
 from raild.detect.evidence.pods import keep_off
 from raild.detect.evidence.witnesses import Witnesses, witnesses_of
 from raild.detect.registry import Class, Fold, Spec
-from raild.detect.relations import beside, diverted, rerouted, within
+from raild.detect.relations import beside, diverted, rerouted, to_dead_switches, within
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy, unknown
 from raild.formats.wording import count, hosts
@@ -27,7 +27,7 @@ KIND = Spec(
     classes=Class.OUTAGE | Class.LOSSY | Class.ALWAYS_UNFIT,
     needs=Need.PORT_STATE | Need.PORT_LLDP | Need.NIC_STATE,
     uses=Need.JOBS,
-    folds_into=[Fold(within, Class.DEAD, Kind.LEAF_ISOLATED)],
+    folds_into=[Fold(within, Class.DEAD, Kind.LEAF_ISOLATED), Fold(to_dead_switches, Kind.LEAF_DOWN, Kind.SPINE_DOWN)],
     explains=[Fold(beside, Kind.CONGESTION), Fold(diverted, Class.LOAD), Fold(rerouted, Class.LOAD)],
 ).declare(Kind.LINK_DOWN)
 """

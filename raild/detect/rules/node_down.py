@@ -15,7 +15,7 @@ from raild.counters.links import FALLS_INTERVALS
 from raild.detect.evidence import dark_nodes, pods, recovery, scope, victims
 from raild.detect.evidence.dark_nodes import Dark, fitted_links
 from raild.detect.evidence.witnesses import witnesses_of
-from raild.detect.registry import RETURNING, Class, Fold, Spec
+from raild.detect.registry import RACK_DARK, RETURNING, Class, Fold, Spec
 from raild.detect.relations import Case
 from raild.detect.rules.reachability import unreachable_id
 from raild.detect.snapshot import Snapshot
@@ -38,7 +38,7 @@ def _behind_dead_leaves(effect: Case, cause: Case) -> bool:
     others_run = any(map(witnesses.answering, cause.finding.impact.nodes))
     if silent and others_run and cause.finding.reason != RETURNING:
         return False
-    return all(link.switch in effect.dead_leaves for link in effect.links)
+    return all(link.switch in effect.dead_switches for link in effect.links)
 
 
 KIND = Spec(
@@ -48,6 +48,7 @@ KIND = Spec(
         "off_or_cut": Action.CHECK_POWER,
         "no_link": Action.CHECK_DEVICE,
         "rebooting": Action.WAIT,
+        RACK_DARK: Action.CHECK_POWER,
     },
     classes=Class.DEAD | Class.OUTAGE | Class.ALWAYS_UNFIT,
     needs=Need.PORT_STATE | Need.PORT_LLDP | Need.NIC_STATE,
@@ -56,8 +57,8 @@ KIND = Spec(
 ).declare(Kind.NODE_DOWN)
 """
 - A GPU node has had no link up for {HOLD:s}, and its leaves are alive.
-- If {WAVE} nodes or a whole unit go down at once, and a job is or was on any, they are one critical finding. Nodes that
-  answer and nodes that are off get one each.
+- If {WAVE} nodes, or all of a unit or a rack, go down at once, and a job is or was on any, they are one critical
+  finding. Nodes that answer and nodes that are off get one each.
 - An idle node is info for {REBOOT_INTERVALS:s}. Idle nodes are one finding if {WAVE} went down within
   {TOGETHER_INTERVALS:s}, or {WAVE - 1} others restarted within {REBOOT_INTERVALS:s}.
 - Where raild reads neither end of its links, a silent node is down only if its job shows it. The job has stopped with
@@ -225,8 +226,16 @@ def _outage_groups(snapshot: Snapshot, crowd: list[Dark], earlier: int) -> Itera
     sizes = Counter(node.unit for node in snapshot.fabric.gpu_nodes if node.unit)
     if any(len(own) == sizes[unit] > 1 for unit, own in by_unit.items()):
         yield [case for own in by_unit.values() if len(own) > 1 for case in own]
-    elif len(crowd) + earlier >= WAVE:
+    elif len(crowd) + earlier >= WAVE or _fill_a_rack(snapshot, {case.name for case in crowd}):
         yield crowd
+
+
+def _fill_a_rack(snapshot: Snapshot, names: set[str]) -> bool:
+    fabric = snapshot.fabric
+    racks = (fabric.racks[mount.rack] for mount in fabric.mounts_of(names))
+    return len(names) > 1 and any(
+        names == {n for n in rack if n in fabric.nodes and fabric.links_of(n)} for rack in racks
+    )
 
 
 def _rebooting_nodes(snapshot: Snapshot, dark: Mapping[str, Dark], new: list[Dark]) -> list[Dark]:

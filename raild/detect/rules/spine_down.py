@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from raild.detect.evidence import recovery, scope, victims
 from raild.detect.evidence.witnesses import Side, Witnesses, witnesses_of
-from raild.detect.registry import Class, Fold, Spec
+from raild.detect.registry import RACK_DARK, Class, Fold, Spec
 from raild.detect.relations import beside
 from raild.detect.rules.reachability import unreachable_id
 from raild.detect.snapshot import Snapshot
@@ -20,7 +20,7 @@ from raild.model.kinds import Kind, Need
 
 KIND = Spec(
     alert="A spine or core switch is down.",
-    remedies={"dead": Action.CHECK_POWER},
+    remedies={"dead": Action.CHECK_POWER, RACK_DARK: Action.CHECK_POWER},
     classes=Class.DEAD,
     needs=Need.PORT_STATE | Need.PORT_LLDP | Need.SWITCHES,
     explains=[Fold(beside, Class.LOAD)],

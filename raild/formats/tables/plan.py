@@ -49,9 +49,8 @@ def _parse_table(data: bytes) -> tuple[PlannedCable, ...]:
             "this is not a plan: give a table with the columns node, hca, gpu_index and switch, "
             "a topology.dot, or a UFM NDT file"
         ) from None
-    return tuple(
-        dict.fromkeys(PlannedCable(PlannedEnd(r.node, r.hca), PlannedEnd(r.switch, r.port), r.place) for r in rows)
-    )
+    cables = (PlannedCable(PlannedEnd(r.node, r.hca), PlannedEnd(r.switch, r.port), r.place, r.mounts) for r in rows)
+    return tuple(dict.fromkeys(cables))
 
 
 def _parse_ndt(data: bytes) -> list[PlannedCable]:

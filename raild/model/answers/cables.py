@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from raild.model.answers.findings import BriefFinding, JobRanks, LinkPlace, RemedyJson, Span
+from raild.model.answers.findings import BriefFinding, JobRanks, LinkPlace, MountJson, RemedyJson, Span
 
 
 class ModuleJson(TypedDict):
@@ -135,6 +135,8 @@ class CableJson(LinkPlace):
 
     name: str
     """The name of its first end."""
+    mounts: list[MountJson]
+    """The rack and position of the device at each end, where it has one."""
     in_trouble: bool
     """It is in trouble now. If not, the next five fields are of when it last was, if that was asked for."""
     reasons: list[str]

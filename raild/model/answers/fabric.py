@@ -122,6 +122,10 @@ class MapNode(TypedDict):
     """If an InfiniBand adapter stands in for its unknown host, this says why the host is unknown."""
     addresses: Sequence[str]
     """Its IP addresses."""
+    rack: str | None
+    """Its rack, by NetBox or the plan."""
+    position: float | None
+    """The lowest rack unit that it takes."""
     nvlink_domain: str | None
     """The NVLink domain that it shares with other nodes."""
     nvlink_reach: str | None
@@ -143,6 +147,10 @@ class MapSwitch(TypedDict):
     """Its plane, on a fabric that has several."""
     unit: str | None
     """A leaf's unit."""
+    rack: str | None
+    """Its rack, by NetBox or the plan."""
+    position: float | None
+    """The lowest rack unit that it takes."""
     partner: str | None
     """The other leaf of its pair."""
     ports: Sequence[str] | None

@@ -58,6 +58,19 @@ class Place(TypedDict, total=False):
     """The unit."""
     job_id: str
     """The job."""
+    rack: str
+    """The rack, if the finding speaks for one that has gone dark."""
+
+
+class MountJson(TypedDict):
+    """Where a device is mounted, by NetBox or the plan."""
+
+    device: str
+    """The node or switch."""
+    rack: str
+    """Its rack. If several have that name, their site or location comes first, as in `ams1/A12`."""
+    position: float | None
+    """The lowest rack unit that it takes, which may be a half."""
 
 
 class JobRanks(TypedDict):
@@ -93,7 +106,7 @@ class RemedyJson(TypedDict):
     action: str
     """A word from a fixed list, such as `clean`, `reseat`, `check_power` or `wait`."""
     target: str | None
-    """`NODE:HCA`, `SWITCH:PORT`, a device or a job; or null if the fault has no one place."""
+    """`NODE:HCA`, `SWITCH:PORT`, a device, a rack or a job; or null if the fault has no one place."""
 
 
 class EffectJson(TypedDict):
@@ -139,6 +152,10 @@ class FindingJson(BriefFinding, WithImpact):
     """A shard found it, and lacks evidence that another shard has. `action` says which."""
     where: Annotated[dict[str, Any], Place]
     """Where the fault is."""
+    mounts: list[MountJson]
+    """The rack and position of each of its devices that has one."""
+    dark_racks: list[str]
+    """The racks that its devices went dark with."""
     evidence: Sequence[str]
     """Sentences that give the measurements."""
     action: str

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
-from raild.model.answers.findings import BriefFinding, Findings, Freshness, LinkPlace, WindowJson
+from raild.model.answers.findings import BriefFinding, Findings, Freshness, LinkPlace, MountJson, WindowJson
 
 
 class Outline(TypedDict):
@@ -108,6 +108,8 @@ class Status(Findings):
 class LocatedLink(LinkPlace):
     """One wire on the way from a rank to a switch port."""
 
+    mounts: list[MountJson]
+    """The rack and position of the device at each end, where it has one."""
     job_id: str | None
     """The job that uses it."""
     rank: int | None

@@ -7,7 +7,7 @@ from typing import Any
 from raild.api import board, locate, past
 from raild.api.recent import STEPS
 from raild.api.state import AppState
-from raild.formats import charts, when
+from raild.formats import charts, finding_document, when
 from raild.formats.charts import Chart, Line, Mark, Period
 from raild.model.answers.findings import History
 from raild.model.errors import FormatError
@@ -47,6 +47,7 @@ async def view(state: AppState, query: Mapping[str, str]) -> tuple[str, dict[str
         "kind": kind,
         "name": name,
         "device": fabric.nodes.get(name) or fabric.switches[name],
+        "mounts": finding_document.mounts(fabric.mounts_of([name])),
         "first": first,
         "step_seconds": step,
         "kept_seconds": STEPS * step,

@@ -4,7 +4,8 @@ from html import escape
 
 from raild.api.documents import blind_spots, troubles
 from raild.api.state import AppState
-from raild.formats.wording import count, hosts, ranks_phrase, timestamp
+from raild.formats import finding_document
+from raild.formats.wording import count, hosts, mounts_phrase, ranks_phrase, timestamp
 from raild.model.finding import Finding
 
 
@@ -34,6 +35,7 @@ def _article(finding: Finding) -> str:
     held = "; held open, since raild cannot see it at present" if finding.held else ""
     details = {
         "Muted": [finding.muted] if finding.muted else [],
+        "Where": [mounts_phrase(finding_document.mounts(finding.mounts))] if finding.mounts else [],
         "Evidence": finding.evidence,
         "Nodes": [hosts(finding.impact.nodes, 2000)] if finding.impact.nodes else [],
         "Jobs": [f"{job.job_id}: {ranks_phrase(job.ranks, 64)}" for job in finding.impact.jobs],

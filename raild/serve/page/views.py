@@ -54,7 +54,15 @@ def _templates() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    phrases = (wording.count, wording.duration, wording.hosts, wording.ranks_phrase, wording.timestamp)
+    phrases = (
+        wording.count,
+        wording.duration,
+        wording.hosts,
+        wording.ranks_phrase,
+        wording.timestamp,
+        wording.mounted,
+        wording.mounts_phrase,
+    )
     templates.globals.update({function.__name__: function for function in (address, unix_time, *phrases)})
     return templates
 

@@ -25,6 +25,8 @@ function views({ where }) {
   return named.length > 0 && el("p", { class: "views" }, "Charts and past: ", named.map(([view, name]) => [viewLink(view, name, `${view} ${name}`), " "]));
 }
 
+const mounted = ({ device, rack, position }) => `${device} in rack ${rack}${position === null ? "" : ` U${position}`}`;
+
 function card(finding, now, { open, chosen }) {
   const age = span((Date.parse(finding.ended ?? now) - Date.parse(finding.since)) / 1000);
   const cable = OF_CABLES.includes(finding.kind) && cableLink(finding.where, "Light, errors and repairs of the cable");
@@ -44,6 +46,7 @@ function card(finding, now, { open, chosen }) {
       "dl",
       null,
       entry("Action", el("dd", { class: "action" }, finding.action)),
+      finding.mounts.length > 0 && entry("Where", el("dd", null, some(finding.mounts.map(mounted), 8))),
       finding.impact.jobs.length > 0 && entry("Jobs", jobs(finding)),
       finding.impact.nodes.length > 0 && entry("Nodes", el("dd", null, some(finding.impact.nodes.map((node) => viewLink("node", node)), 8))),
       entry("Evidence", finding.evidence.map((line) => el("dd", null, line))),
