@@ -18,6 +18,7 @@ from raild.config.web_config import WebSettings
 from raild.formats import drain_ledger, fabric_document, fabric_files, health_files, quantities, when, yaml_document
 from raild.formats.hosts import ethtool, gpu_matrix, lldpctl, nvidia_smi, rdma
 from raild.formats.infiniband import iblinkinfo, node_name_map, perfquery, ufm_telemetry
+from raild.formats.inventories import parse_sinfo, parse_slurm_nodes, parse_target_groups
 from raild.formats.logs import nccl_log
 from raild.formats.nccl import baseline, nccl_files, nccl_ras, nccl_tests
 from raild.formats.schedulers import (
@@ -347,6 +348,14 @@ PARSERS = {
     "sinfo": (
         text(lambda t: slurm_offer.parse(t, t), slurm_offer.parse_json),
         lambda: ["a1|p*|up|idle\nReservationName=r StartTime=1 EndTime=2 Duration=00:01:00 Nodes=a[1-2]\n"],
+    ),
+    "target groups": (
+        lambda data: [parse_target_groups(data, is_json=j, name_label="n") for j in (False, True)],
+        lambda: ['[{"targets": ["a:9100", "[2001:db8::1]:1"], "labels": {"n": "b"}}]'],
+    ),
+    "slurm nodes": (
+        text(*(functools.partial(p, partitions=["p"], gpus_only=True) for p in (parse_sinfo, parse_slurm_nodes))),
+        lambda: ["a|b|p|gpu:8\n", '{"nodes": [{"name": "a", "address": "b", "partitions": ["p"], "gres": "gpu:8"}]}'],
     ),
     "drain ledger": (
         text(drain_ledger.load),

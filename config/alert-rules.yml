@@ -398,6 +398,18 @@ groups:
             raild at {{ $labels.instance }} still runs its old configuration, and may not survive a restart.
             Its log names the line.
 
+      - alert: RaildInventoryFailing
+        expr: raild_inventory_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: raild gets no good list of devices from an inventory.
+          runbook: docs/prometheus.md#when-raild-itself-fails
+          description: >-
+            raild at {{ $labels.instance }} watches only what {{ $labels.inventory }} listed earlier, if anything.
+            `raild status` says why.
+
       - alert: RaildStateNotSaved
         expr: raild_state_last_write_successful == 0
         for: 5m

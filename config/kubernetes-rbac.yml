@@ -1,4 +1,4 @@
-# The account with which raild reads jobs. It can change nothing, and read no Secret.
+# The account with which raild reads jobs and the list of nodes. It can change nothing, and read no Secret.
 #
 #   kubectl apply -f kubernetes-rbac.yml
 #

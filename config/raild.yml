@@ -30,6 +30,7 @@ interval: 10s
 #   - names: gpu[001-064]
 #     ssh: {user: raild, key_file: secrets/id_ed25519, known_hosts: known_hosts}
 #     roles: {mlx5_bond_0: storage}    # only where raild guesses wrong
+#   - names_from: {slurm: {}}          # or kubernetes, file_sd or http_sd; the last two also give switches
 
 # cabling: cabling.csv                 # for what LLDP cannot tell: node,hca,gpu_index,switch,port
 # plan: plan.csv                       # an intended cabling to compare with: such a table, topology.dot or NDT

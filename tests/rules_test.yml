@@ -207,6 +207,7 @@ tests:
       - {series: 'raild_interval_seconds{job="raild", instance="b"}', values: 10x10}
       - {series: 'raild_snapshot_age_seconds{job="raild", instance="b"}', values: 5 12 5 60 120}
       - {series: 'raild_config_last_reload_successful{job="raild", instance="b"}', values: 1 1 0x10}
+      - {series: 'raild_inventory_up{job="raild", instance="b", inventory="nodes[0].slurm"}', values: 1 1 0x10}
       - {series: 'raild_state_last_write_successful{job="raild", instance="b"}', values: 1 1 0x10}
     alert_rule_test:
       - {eval_time: 2m, alertname: RaildDown}
@@ -236,6 +237,15 @@ tests:
               summary: raild refused its new configuration.
               runbook: docs/prometheus.md#when-raild-itself-fails
               description: raild at b still runs its old configuration, and may not survive a restart. Its log names the line.
+      - {eval_time: 6m, alertname: RaildInventoryFailing}
+      - eval_time: 7m
+        alertname: RaildInventoryFailing
+        exp_alerts:
+          - exp_labels: {job: raild, instance: b, inventory: "nodes[0].slurm", severity: warning}
+            exp_annotations:
+              summary: raild gets no good list of devices from an inventory.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              description: raild at b watches only what nodes[0].slurm listed earlier, if anything. `raild status` says why.
       - {eval_time: 6m, alertname: RaildStateNotSaved}
       - eval_time: 7m
         alertname: RaildStateNotSaved

@@ -30,9 +30,9 @@ def test_wheel_has_every_file_and_init_writes_the_same_from_it(tmp_path):
     assert {name for name in files(source / "raild") if not name.startswith("shipped/")} <= files(site / "raild").keys()
 
     program = f"import raild.cli; assert raild.__file__.startswith('{site}'); raild.cli.main()"
-    run(sys.executable, "-c", program, "init", tmp_path / "from-wheel", cwd=site)
+    run(sys.executable, "-c", program, "init", "--blank", tmp_path / "from-wheel", cwd=site)
     shutil.copytree(tmp_path / "from-wheel/secrets", tmp_path / "from-checkout/secrets")
-    run(*RAILD, "init", tmp_path / "from-checkout")
+    run(*RAILD, "init", "--blank", tmp_path / "from-checkout")
     assert files(tmp_path / "from-wheel") == files(tmp_path / "from-checkout")
     assert (tmp_path / "from-wheel/secrets/id_ed25519").stat().st_mode & 0o777 == 0o600
 

@@ -78,7 +78,7 @@ def test_drain_timer_is_clean(tmp_path):
 
 def test_init_writes_the_shipped_files_and_keeps_what_is_there(tmp_path):
     folder = tmp_path / "etc/raild"
-    run(*RAILD, "init", folder)
+    run(*RAILD, "init", "--blank", folder)
     shipped = {path.name: path for path in (ROOT / "config").iterdir()}
     names = [*DASHBOARD_FILES, "systemd/raild.service", "systemd/infiniband.conf"]
     names += ["systemd/raild-drain.service", "systemd/raild-drain.timer"]

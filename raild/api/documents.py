@@ -14,7 +14,7 @@ from raild.formats.fabric_document import Document, outline
 from raild.formats.wording import count, hosts, shard_phrase, timestamp
 from raild.model import signals
 from raild.model.answers.findings import Findings, Freshness, ShardJson
-from raild.model.answers.status import RailJson, Status, TargetJson
+from raild.model.answers.status import InventoryJson, RailJson, Status, TargetJson
 from raild.model.answers.verdicts import Jobs
 from raild.model.fabric import Basis, Rail
 from raild.model.finding import Finding, Severity
@@ -80,12 +80,25 @@ def _nvlink_blind_spots(report: Report) -> Iterator[str]:
         yield f"NVLink on {hosts(names)}: {cause}"
 
 
+def inventory_lines(own: InventoryJson) -> Iterator[str]:
+    name = f"the inventory {own['inventory']}"
+    if own["problem"]:
+        outcome = "raild retires nothing meanwhile" if own["known"] else "none of its devices is watched"
+        yield f"{name} is failing, and {outcome}: {own['problem']}"
+    if own["unlisted"]:
+        names = hosts(own["unlisted"])
+        yield f"{name} no longer lists {names}, which raild keeps until seen well, or until `raild forget`"
+    yield from (f"{name}: {note}" for note in own["notes"])
+
+
 def troubles(state: AppState) -> list[str]:
     """List the troubles of raild itself, and the worst that it sees of other shards."""
     return [
         trouble
         for trouble, present in (
             ("the last reload was refused, and the old configuration still runs; see the log", not state.reload_ok),
+            *((line, True) for own in state.inventories for line in inventory_lines(own)),
+            *((problem, True) for problem in dict(state.inventory_problems).values()),
             ("the state file cannot be written; see the log", not state.state_ok),
             *((problem, True) for problem in dict(state.cables.problems).values()),
             *((problem, True) for problem in dict(state.job_log.problems if state.job_log else {}).values()),
@@ -113,6 +126,7 @@ def status(state: AppState) -> Status:
         "targets": _targets(report),
         "blind_spots": [*blind_spots(report), *_nvlink_blind_spots(report)],
         "troubles": troubles(state),
+        "inventories": list(state.inventories),
         "maintenance": list(map(history_document.window, report.windows)),
         "jobs_stale": report.jobs_stale,
         **findings(state),

@@ -12,6 +12,7 @@ from raild.api.recent import RecentPast
 from raild.counters.readings import STALE_INTERVALS
 from raild.engine.report import Report
 from raild.formats import when
+from raild.model.answers.status import InventoryJson
 from raild.model.cable_record import CableArchive
 from raild.model.drain import DrainLog
 from raild.model.errors import FormatError, prefixed
@@ -43,6 +44,9 @@ class AppState:
     # If this is set, /metrics has the light of every lane.
     lane_detail: bool = False
     reload_ok: bool = True
+    inventories: Sequence[InventoryJson] = ()
+    # This says why their lists are not being saved.
+    inventory_problems: Mapping[str, str] = field(default_factory=dict)
     state_ok: bool = True
     # This says why events are not being recorded, unless that is on purpose.
     recording_problem: str = ""

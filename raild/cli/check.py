@@ -11,6 +11,7 @@ import typer
 from raild.cli import terminal
 from raild.cli.options import ConfigFile, Json
 from raild.formats.wording import count, hosts
+from raild.model.answers.status import InventoryJson
 from raild.model.errors import ConfigError, SourceError
 
 _UNIT_VERDICTS = {"right": ("ok", "green"), "wrong": ("FAILED", "bold red")}
@@ -26,11 +27,12 @@ def check(
 ) -> None:
     """Validate the configuration; with --connect, say of each target what works, what is missing, and the fix.
 
-    Exits 1 if a target failed, or UFM's unit is wrong. Exits 2 if the configuration is invalid, names nothing to watch,
-    or could not be read by the systemd service.
+    Exits 1 if a target or an inventory failed, or UFM's unit is wrong. Exits 2 if the configuration is invalid, names
+    nothing to watch, or could not be read by the systemd service.
     """
     from raild.check import connection as checking
     from raild.check.service_access import obstacles
+    from raild.config.inventory import expand, first_rolls, inventories_of, owners
     from raild.config.main import load
     from raild.config.targets import targets_of
     from raild.sources.files import naming
@@ -39,7 +41,14 @@ def check(
     terminal.start_log(logging.ERROR)
     with naming() as named:
         loaded = load(config)
-    if not targets_of(loaded):
+    # Only files are read unless it may connect.
+    wanted = inventories_of(written := loaded.settings)
+    asked = [own for own in wanted if connect or own.settings.file_sd]
+    rolls = first_rolls(written, asked)
+    names, loaded = owners(written, rolls), expand(loaded, rolls)
+    inventories = [rolls[own.key].describe(own.label, names[own.label]) for own in asked]
+    named |= {file: False for own in wanted if own.settings.file_sd for file in own.settings.file_sd.matches()}
+    if not targets_of(loaded) and not wanted:
         raise ConfigError(f"{config} names nothing to watch; add switches:, nodes: or infiniband:, without a # before")
     try:
         if loaded.settings.jobs.file:
@@ -57,8 +66,10 @@ def check(
         "cabling_rows": len(declared.cabling),
         "infiniband_fabrics": len(declared.subnets),
     }
-    notes = list(checking.unknown_names(declared))
-    if not (declared.switches or declared.nodes or declared.subnets):
+    unasked = [own.label for own in wanted if own not in asked]
+    notes = [f"the devices of {label} are not counted; --connect asks it" for label in unasked]
+    notes += [] if unasked else checking.unknown_names(declared)
+    if not (declared.switches or declared.nodes or declared.subnets or wanted):
         notes.append("it names only jobs, so no link is watched; add switches:, nodes: or infiniband:")
     if not as_json:
         found = [count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node")]
@@ -69,15 +80,19 @@ def check(
         terminal.say(f"{config} is valid: {', '.join(found)}.")
         terminal.say(f"It serves {loaded.web.settings.describe()} on {loaded.settings.listen}.")
         terminal.say_notes((*notes, *(f"under systemd, {obstacle}" for obstacle in possible)))
+        _show_inventories(inventories)
     result = {}
     if connect:
         with _progress() as progress:
             result = asyncio.run(checking.connect(loaded, progress))
     if as_json:
-        terminal.print_json({"configured": counts, "notes": notes, "service_notes": possible, **result})
+        terminal.print_json(
+            {"configured": counts, "notes": notes, "inventories": inventories, "service_notes": possible, **result}
+        )
     elif result:
         _show(result)
     wrong = any(unit["verdict"] == "wrong" for unit in result.get("data_units", ()))
+    wrong |= any(own["problem"] for own in inventories)
     raise typer.Exit(wrong or any(not target["up"] for target in result.get("targets", ())))
 
 
@@ -96,6 +111,16 @@ def _progress() -> Iterator[Callable[[int, Sequence[str]], None]]:
             bar.update(task, total=total, completed=total - len(waiting), description=f"waiting for {names}")
 
         yield show
+
+
+def _show_inventories(inventories: list[InventoryJson]) -> None:
+    for own in inventories:
+        word, style = ("FAILED", "bold red") if own["problem"] else ("ok", "green")
+        terminal.paragraph(f"{word}  {own['inventory']} gives {count(own['devices'], 'device')}", style)
+        if own["problem"]:
+            terminal.say(own["problem"], indent=4)
+        others = [f"another group has {hosts(own['in_other_groups'])}"] if own["in_other_groups"] else []
+        terminal.say_notes((*own["notes"], *others), style="", indent=4)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -26,6 +26,5 @@ def forget(
         links = answer["retired"]
         terminal.say(f"Forgot {links[0] if len(links) == 1 else f'{target} and ' + count(len(links), 'link')}.")
         if answer["polled"]:
-            terminal.say(
-                f"raild still polls {hosts(answer['polled'])}: take it out of the configuration, and reload.", "yellow"
-            )
+            advice = "take it out of the configuration and reload, or out of its inventory"
+            terminal.say(f"raild still polls {hosts(answer['polled'])}: {advice}.", "yellow")

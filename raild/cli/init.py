@@ -15,11 +15,16 @@ _KEY_OPTIONS = 'restrict,command="/bin/sh /etc/ssh/raild/raild-node.sh"'
 
 def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write, such as /etc/raild.")],
+    blank: Annotated[bool, typer.Option("--blank", help="Do not look at this host.")] = False,
 ) -> None:
     """Write a starter configuration, rules, dashboards, the unit and the nodes' account.
 
-    A file that is already there is left as it is.
+    The configuration has what raild finds on this host: Slurm, Kubernetes and InfiniBand. A file that is already there
+    is left as it is.
     """
+    from raild.check.host import Host, survey
+
+    host = Host() if blank or os.path.lexists(directory / "raild.yml") else survey(directory)
     shipped = resources.files("raild") / "shipped"
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -27,15 +32,26 @@ def init(
         for source, folder in _FOLDERS.items():
             (directory / folder).mkdir(exist_ok=True)
             for file in sorted((shipped / source).iterdir(), key=lambda file: file.name):
-                if file.name.endswith((".yml", ".json", ".service", ".timer", ".conf")):
+                if file.name == "raild.yml":
+                    _write(directory / file.name, host.written_into(file.read_text()).encode())
+                elif file.name.endswith((".yml", ".json", ".service", ".timer", ".conf")):
                     _write(directory / folder / file.name, file.read_bytes())
         _write_node_account(directory)
+        if "known_hosts: known_hosts" in host.sections.get("nodes", ""):
+            _write(directory / "known_hosts", b"")
         (directory / "hooks").mkdir(exist_ok=True)
         for file in sorted((resources.files("raild.act") / "hooks").iterdir(), key=lambda file: file.name):
             _write(directory / "hooks" / file.name, file.read_bytes(), 0o666 if "." in file.name else 0o777)
     except OSError as error:
         raise RaildError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
     terminal.say()
+    for found in host.found:
+        terminal.say(f"Found {found}.")
+    if host.sections:
+        terminal.paragraph("Left to do:")
+        for number, step in enumerate((*host.to_do, f"Run: raild check -c {directory / 'raild.yml'} --connect"), 1):
+            terminal.say(f"{number}. {step}", indent=2)
+        return
     terminal.say(f"Next: name your switches and nodes in {directory / 'raild.yml'}, put their secrets in")
     terminal.say(f"{directory / 'secrets'}, and run: raild check -c {directory / 'raild.yml'} --connect")
 

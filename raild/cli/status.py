@@ -14,12 +14,16 @@ _MAX_ROWS = 32
 def status(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
     """Show the rails and the open findings.
 
-    Exits 1 if a warning or critical finding is open, and 2 if the daemon is starting, is stale or reads no device.
+    Exits 1 if a warning or critical finding is open, and 2 if the daemon is starting, is stale, reads no device or
+    has no list from an inventory.
     """
     document: Status = ask(url, "status")
     terminal.report(document, show, as_json)
     refuse_stale(document)
     terminal.exit_if_serious(document["findings"])
+    # A daemon of an earlier release has no such field.
+    if unknown := [own["inventory"] for own in document.get("inventories", ()) if not own["known"]]:
+        raise RaildError(f"{unknown[0]} gives no device, so this is no all-clear; run `raild check --connect`")
     if not document["ready"]:
         raise RaildError("the daemon has not yet tried every target, so this is no all-clear; ask again shortly")
     if any(target["up"] is None for target in document["targets"]):

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, create_model, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationError, create_model, model_validator
 
 from raild.config.web_config import WebConfig
 from raild.formats import yaml_document
@@ -21,6 +21,8 @@ from raild.model.inventory import Declarations, Role, Subnet
 from raild.sources import registry, surprises
 from raild.sources.files import read_file
 from raild.sources.infiniband.settings import InfinibandSettings
+from raild.sources.inventories import InventorySettings
+from raild.sources.kubernetes.settings import KubernetesSettings
 from raild.sources.node.source import Parts
 from raild.sources.settings import Duration, Listen, RelativePath, credential_path, fill, split_address
 from raild.sources.snmp.settings import TrapSettings
@@ -57,24 +59,37 @@ def _sections_under(key: str) -> Any:
 
 
 class _Group(Section):
-    names: Names
+    names: Names = ()
     """The names that appear in metrics and findings. For nodes, use the scheduler's names; short and full forms
     match."""
+    names_from: InventorySettings | None = None
+    """Takes the names from an inventory in place of `names`, and follows its changes."""
     address: str = "{name}"
-    """Where to reach each device: `host`, `host:port` or `[IPv6]:port`. `{name}` stands for the device's name."""
+    """Where to reach each device: `host`, `host:port` or `[IPv6]:port`. `{name}` stands for the device's name. With
+    `names_from`, `{address}` stands for the host that the inventory gives, and is the default."""
+
+    @property
+    def sample_names(self) -> tuple[str, ...]:
+        """Return the names with which to try a template."""
+        return self.names or ("a",)
 
     @model_validator(mode="after")
     def _check_addresses(self) -> Self:
-        if len(self.names) > 1 and "{name}" not in self.address:
+        if bool(self.names) == bool(self.names_from):
+            raise refusal("does not go with names_from" if self.names else "is missing; add it, or names_from", "names")
+        template = self.address.replace("{address}", "{name}") if self.names_from else self.address
+        if len(self.names) != 1 and "{name}" not in template:
             raise refusal('is the same for every name; put {name} in it, as in "{name}.mgmt"', "address")
-        for name in self.names:
+        for name in self.sample_names:
             if not re.fullmatch(r"[\w.:-]+", name):
                 raise refusal(f"{name!r} is not a host name; use letters, digits, '.', '-' and '_'", "names")
             try:
-                if not split_address(fill(self.address, name), 0)[0]:
+                if not split_address(fill(template, name), 0)[0]:
                     raise FormatError("names no host; give host or host:port")
             except FormatError as error:
-                raise refusal(f"{error}; {{name}} is the only placeholder", "address") from None
+                raise refusal(
+                    f"{error}; {{name}} is the only placeholder, and with names_from {{address}}", "address"
+                ) from None
         return self
 
 
@@ -89,8 +104,10 @@ class SwitchGroup(_sections_under("switches"), _Group):  # type: ignore[misc]
         if not self.sources:
             ways = ", ".join(f"{key}:" for key in type(self).model_fields if key not in _Group.model_fields)
             raise refusal(f"says no way to read these switches; add one of {ways}")
+        if self.names_from and self.names_from.kind in ("slurm", "kubernetes"):
+            raise refusal(f"{self.names_from.kind} lists only nodes; use file_sd or http_sd", "names_from")
         portless = [key for key, section in self.sources.items() if section.port is None]
-        if len(portless) > 1 and split_address(fill(self.address, "x"), 0)[1]:
+        if len(portless) > 1 and split_address(fill(self.address.replace("{address}", "x"), "x"), 0)[1]:
             raise refusal(f"has one port for {' and '.join(portless)}; give port in those sections instead", "address")
         return self
 
@@ -108,7 +125,7 @@ class NodeGroup(_Group):
 
     @model_validator(mode="after")
     def _check_sysfs(self) -> Self:
-        if not all(re.fullmatch(r"(?!.*\.\.)/[A-Za-z0-9_./:@+-]*", fill(self.sysfs, n)) for n in self.names):
+        if not all(re.fullmatch(r"(?!.*\.\.)/[A-Za-z0-9_./:@+-]*", fill(self.sysfs, n)) for n in self.sample_names):
             raise refusal("should be an absolute path on the node, of letters, digits and _ . / : @ + -", "sysfs")
         return self
 
@@ -227,6 +244,13 @@ class Settings(Section):
             raise refusal(f"should be at least {MIN_INTERVAL}s; the default is 10s", "interval")
         if self.traps and not any(self.traps.snmp or group.snmp for group in self.switches):
             raise refusal("would accept nothing; it needs switches, and their snmp: or its own", "traps")
+        if not self.jobs.kubernetes and any(g.names_from and g.names_from.kubernetes for g in self.nodes):
+            try:
+                KubernetesSettings()
+            except ValidationError as error:
+                raise refusal(
+                    f"names_from logs in as jobs.kubernetes says: {error.errors()[0]['msg']}", "nodes"
+                ) from None
         _once(switches=(group.names for group in self.switches), nodes=(group.names for group in self.nodes))
         _once(units=self.units.values())
         _once(nvlink_domains=self.nvlink_domains.values())
@@ -276,6 +300,12 @@ class Config:
     settings: Settings
     declared: Declarations
     web: WebConfig = field(default_factory=WebConfig)
+    # These are the file's own settings, once the names from inventories have been written out in `settings`.
+    written: Settings | None = None
+
+    @property
+    def as_written(self) -> Settings:
+        return self.written or self.settings
 
     @property
     def state_dir(self) -> Path:
@@ -311,10 +341,8 @@ def _load(path: Path) -> Config:
     except FormatError as error:
         raise ConfigError(f"{path}: {error}") from None
     declared = Declarations(
-        switches=tuple(name for group in settings.switches for name in group.names),
-        nodes=tuple(name for group in settings.nodes for name in group.names),
+        **of_groups(settings),
         cabling=_read(path, "cabling", settings.cabling, cabling_table.parse) or (),
-        roles={name: group.roles for group in settings.nodes if group.roles for name in group.names},
         units={leaf: unit for unit, leaves in settings.units.items() for leaf in leaves},
         subnets=tuple(
             Subnet(name, subnet.plane, _read(path, "node_name_map", subnet.node_name_map, node_name_map.parse) or {})
@@ -322,9 +350,18 @@ def _load(path: Path) -> Config:
         ),
         plan=_read(path, "plan", settings.plan, plan.parse) or (),
         nvlink_domains={node: domain for domain, nodes in settings.nvlink_domains.items() for node in nodes},
-        nvlink_off=frozenset(n for group in settings.nodes if not group.collect.reads_nvlink for n in group.names),
     )
     return Config(path, settings, declared, _web(path, settings.web_config_file))
+
+
+def of_groups(settings: Settings) -> dict[str, Any]:
+    """Return the declarations that follow from the groups' names, which an inventory may change."""
+    return {
+        "switches": tuple(name for group in settings.switches for name in group.names),
+        "nodes": tuple(name for group in settings.nodes for name in group.names),
+        "roles": {name: group.roles for group in settings.nodes if group.roles for name in group.names},
+        "nvlink_off": frozenset(n for group in settings.nodes if not group.collect.reads_nvlink for n in group.names),
+    }
 
 
 def _web(config: Path, file: Path | None) -> WebConfig:

@@ -29,6 +29,7 @@ from raild.daemon.cable_keeper import CableKeeper
 from raild.daemon.desk import Desk
 from raild.daemon.drain_keeper import DrainKeeper
 from raild.daemon.inbox import Inbox
+from raild.daemon.inventory_keeper import InventoryKeeper
 from raild.daemon.job_keeper import JobKeeper
 from raild.daemon.offers import Offers
 from raild.daemon.rank_finder import find_ranks_forever
@@ -76,7 +77,8 @@ class Daemon:
         self._fast_poll = fast_poll = FastPoll(self._engine.plan, self._wake.set)
         self._schedule = Schedule(self._engine, fast_poll, self._on_change, self._cables.take, config.settings.workers)
         self.traps = Traps(fast_poll.trap) if config.settings.traps else None
-        supplements: list[reloading.Supplement] = []
+        inventories = InventoryKeeper(state.path.parent, self._engine.plan, lambda: self.site, lambda: self._config)
+        supplements: list[reloading.Supplement] = [inventories]
         self._reloader = reloading.Reloader(config, supplements, lambda: self._schedule.targets, self._adopt)
         with explained(config.path):
             self._configure(*self._reloader.complete(config))
@@ -84,6 +86,7 @@ class Daemon:
         self._recorder.judged(self.site.report, self._engine)
         self._saved, self._history = self._engine.saved(), self._engine.history()
         self._desk = Desk(self._engine)
+        self._desk.release, self.site.inventories = inventories.release, inventories.describe()
         self.site.drains = self._drains = DrainKeeper(
             state.path.parent, lambda: self._config, lambda: self._archive.oldest
         )

@@ -11,6 +11,7 @@ from raild.api.past import preview
 from raild.engine.engine import Engine, Next
 from raild.formats import finding_document, history_document
 from raild.formats.fabric_document import Document
+from raild.formats.wording import hosts
 from raild.model.errors import RaildError
 from raild.model.events import Order
 from raild.model.maintenance import Window
@@ -25,6 +26,8 @@ class Desk:
         self._steps: Iterator[Any] = iter(())
         # The caller holds this around each call. While it is held, the engine takes nothing else but polls.
         self.turn = asyncio.Lock()
+        # This retires devices that their inventory no longer lists, and returns them.
+        self.release: Callable[[str], list[str]] = lambda _: []
 
     def close(self) -> None:
         """Finish the order in hand, so that what it has found is saved."""
@@ -47,6 +50,8 @@ class Desk:
         return {"windows": list(map(history_document.window, await self.order(end_windows=name)))}
 
     async def forget(self, target: str) -> Document:
+        if released := self.release(target):
+            return {"retired": [hosts(released)], "polled": [], "finding": None}
         retired, polled, finding = await self.order(forget=target)
         return {"retired": retired, "polled": polled, "finding": finding and finding_document.dump(finding)}
 

@@ -1,9 +1,7 @@
 """Makes a reload all or nothing: it does what it can beforehand, and undoes the rest."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from typing import Protocol
@@ -13,6 +11,7 @@ from raild.config.main import Config, explained
 from raild.config.targets import TargetSpec, targets_of
 from raild.model.errors import ConfigError
 from raild.model.observation import Target
+from raild.sources.files import in_thread
 
 # A file on a mount that hangs must not put an end to reloads.
 READ_SECONDS = 60.0
@@ -63,21 +62,13 @@ class Reloader:
             self._written = written
 
     async def _prepare(self, old: Config, reread: bool) -> tuple[Config, Config, Targets]:
-        """Work in a thread that does not keep the process from ending."""
-        result = Future[tuple[Config, Config, Targets]]()
-        result.set_running_or_notify_cancel()
+        def read() -> tuple[Config, Config, Targets]:
+            written = configuration.load(old.path) if reread else old
+            _check_change(old, written)
+            return written, *self.complete(written)
 
-        def read() -> None:
-            try:
-                written = configuration.load(old.path) if reread else old
-                _check_change(old, written)
-                result.set_result((written, *self.complete(written)))
-            except Exception as error:
-                result.set_exception(error)
-
-        threading.Thread(target=read, daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(result), READ_SECONDS)
+            return await asyncio.wait_for(asyncio.wrap_future(in_thread(read)), READ_SECONDS)
         except TimeoutError:
             raise ConfigError(f"{old.path}: it or a file that it names gave no answer in {READ_SECONDS:g} s") from None
 

@@ -219,6 +219,12 @@ READY = _family("ready", "", "1 once every target has been tried.")
 INTERVAL = _family("interval_seconds", "", "The configured interval.")
 SNAPSHOT_AGE = _family("snapshot_age_seconds", "", "The age of the evaluation that this scrape shows.")
 RELOAD_OK = _family("config_last_reload_successful", "", "0 if the last reload was refused.")
+INVENTORY_OK = _family(
+    "inventory_up", "inventory", "0 if an inventory's last answer failed, was empty or was cut short."
+)
+INVENTORY_UNLISTED = _family(
+    "inventory_unlisted_devices", "inventory", "The devices that an inventory no longer lists, and that raild keeps."
+)
 STATE_OK = _family(
     "state_last_write_successful", "", "0 if the state file or the cables' records could not be written."
 )

@@ -97,7 +97,14 @@ def of_daemon(state: AppState) -> Iterator[Sample]:
     yield families.INTERVAL, (), state.report.snapshot.interval
     yield families.SNAPSHOT_AGE, (), round(state.age_seconds, 3)
     yield families.RELOAD_OK, (), state.reload_ok
-    yield families.STATE_OK, (), state.state_ok and "saving" not in state.cables.problems
+    for own in state.inventories:
+        yield families.INVENTORY_OK, (own["inventory"],), not own["problem"]
+        yield families.INVENTORY_UNLISTED, (own["inventory"],), len(own["unlisted"])
+    yield (
+        families.STATE_OK,
+        (),
+        state.state_ok and not state.inventory_problems and "saving" not in state.cables.problems,
+    )
     yield families.DRAIN_BREAKER, (), nodes.tripped(state)
     yield families.CABLES_OK, (), "judging" not in state.cables.problems
     yield families.WORKERS, (), len(state.worker_restarts)

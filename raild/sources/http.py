@@ -7,7 +7,7 @@ import os
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
@@ -38,7 +38,7 @@ _contexts: WeakValueDictionary[tuple[object, ...], ssl.SSLContext] = WeakValueDi
 class LoginSettings(SectionWithSecrets):
     """A server with TLS and basic authentication."""
 
-    secrets = ("password",)
+    secrets: ClassVar[tuple[str, ...]] = ("password",)
 
     port: Port | None = None
     """The default is the port in `address`, or else the source's usual one."""

@@ -4,13 +4,15 @@ import asyncio
 import shlex
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import SecretStr, StringConstraints, model_validator
 
+from raild.formats import inventories
+from raild.formats.inventories import Entry
 from raild.formats.schedulers import slurm, slurm_offer
 from raild.formats.yaml_document import refusal, refusing
 from raild.model.errors import SourceError
@@ -104,6 +106,9 @@ class SlurmSource(Source):
     async def offer(self) -> Offer: ...
 
     @abstractmethod
+    async def nodes(self, partitions: Collection[str], *, gpus_only: bool) -> list[Entry]: ...
+
+    @abstractmethod
     async def _ask_drained(self) -> frozenset[str]: ...
 
     async def _read_drained(self) -> None:
@@ -185,6 +190,10 @@ class SlurmCommands(SlurmSource):
         nodes = await self._run("sinfo", "-a", "-h", "-N", "-o", slurm_offer.SINFO_FORMAT)
         return slurm_offer.parse(nodes, await self._run("scontrol", "-o", "show", "reservation"))
 
+    async def nodes(self, partitions: Collection[str], *, gpus_only: bool) -> list[Entry]:
+        text = await self._run("sinfo", "-a", "-h", "-N", "-o", inventories.SINFO_FORMAT)
+        return inventories.parse_sinfo(text, partitions, gpus_only=gpus_only)
+
     async def close(self) -> None:
         await super().close()
         self._shell.close()
@@ -221,8 +230,16 @@ class SlurmRest(SlurmSource):
         )
 
     async def sweep(self) -> JobList:
+        jobs, unreadable = slurm.parse_json(await self._list("job"))
+        await self._read_beside({}, {})
+        return self._listing(tuple(map(self._as_configured, jobs)), unreadable, "slurmrestd")
+
+    async def nodes(self, partitions: Collection[str], *, gpus_only: bool) -> list[Entry]:
+        return inventories.parse_slurm_nodes(await self._list("node"), partitions, gpus_only=gpus_only)
+
+    async def _list(self, what: str) -> str:
         for version in self._versions:
-            status, text = await _get(self._http, f"/slurm/{version}/jobs")
+            status, text = await _get(self._http, f"/slurm/{version}/{what}s")
             if status == 404:
                 continue
             if status in (401, 403, 511):
@@ -230,10 +247,9 @@ class SlurmRest(SlurmSource):
             if status != 200:
                 raise SourceError(f"slurmrestd answered HTTP {status}; check slurmctld, and the token's expiry")
             self._versions.sort(key=version.__ne__)
-            jobs, unreadable = slurm.parse_json(text)
-            await self._read_beside({}, {})
-            return self._listing(tuple(map(self._as_configured, jobs)), unreadable, "slurmrestd")
-        raise SourceError(f"{self._http.url} has no job list in {', '.join(self._versions)}; check url and api_version")
+            return text
+        versions = ", ".join(self._versions)
+        raise SourceError(f"{self._http.url} has no {what} list in {versions}; check url and api_version")
 
     async def _ask_drained(self) -> frozenset[str]:
         return slurm.parse_nodes_json((await _get(self._nodes_http, f"/slurm/{self._versions[0]}/nodes"))[1])

@@ -22,6 +22,13 @@ def fetch(url):
         return response.status, response.read().decode()
 
 
+def init(folder, env, prefix=()):
+    """What `raild init` says, and the file that it writes, on a host that has only what `env` gives it."""
+    bare = {"HOME": str(folder), "KUBECONFIG": "", "KUBERNETES_SERVICE_HOST": "", "SLURM_CONF": str(folder / "none")}
+    said = run(*prefix, *RAILD, "init", folder / "etc", env=bare | env, cwd=folder).stdout
+    return " ".join(said.split()), folder / "etc/raild.yml"
+
+
 def samples(text, name, /, **labels):
     found = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return [sample for sample in found if sample.name == name and labels.items() <= sample.labels.items()]

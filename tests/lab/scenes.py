@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.watcher import Watcher
 from raild.api.state import AppState, Cables
+from raild.config.inventory import Roll
 from raild.model import signals
 from raild.model.drain import SLURM, Ledger, Versioned
 from raild.model.events import Configured, Polled
@@ -99,6 +100,8 @@ def _daemons():
         "failing",
         _scrapes(watcher, reload_ok=False, state_ok=False, cables=Cables(CableLog(), None, {"judging": "it failed"})),
     )
+    down = Roll(problem="it gave no answer").describe("nodes[0].slurm", [])
+    yield "no-inventory", _scrapes(watcher, inventories=[down])
     tripped = SimpleNamespace(ledgers={SLURM: Versioned(Ledger(tripped="too many"), "1")}, problems={})
     yield "breaker", _scrapes(watcher, drains=tripped)
     yield "gone", [healthy[0], [(UP, (), 0)], [(UP, (), 0)]]

@@ -56,7 +56,7 @@ PartitionName=train Nodes=ALL Default=YES State=UP
         unprivileged = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
         rest = ("slurmrestd", "-a", "rest_auth/jwt", "-s", "openapi/v0.0.38", REST_URL.removeprefix("http://"))
         self._host.start(*unprivileged, *rest, env=self.env | {"SLURM_JWT": "daemon"}, log="slurmrestd")
-        wait_for(lambda: self.run("sinfo", "-h", "-o", "%D %t", check=False) == "4 idle", "Slurm's nodes")
+        wait_for(lambda: "4 idle" in self.run("sinfo", "-h", "-o", "%D %t", check=False), "Slurm's nodes")
 
     def run(self, *command, check=True):
         return self._host.run(*command, env=self.env, cwd=self._host.folder, check=check).stdout.strip()

@@ -5,10 +5,11 @@ import re
 import signal
 
 import pytest
+import yaml
 
 from tests.corpus import shared
 from tests.fabrics import Plant, fabric_of, findings_in
-from tests.lab.daemon import Raild, samples
+from tests.lab.daemon import Raild, init, samples
 from tests.lab.network import Lab
 from tests.lab.programs import PATH, need, run, wait_for
 from tests.lab.slurm import Slurm
@@ -47,7 +48,10 @@ def test_bytes_appear_times_four_and_a_pegged_counter_as_saturated(subnet):
         'PerformanceSet "leaf3"[2] PortCounters.SymbolErrorCounter=65535',
         'PerformanceSet "leaf3"[2] PortCounters.PortXmitWait=1234',
     )
-    with daemon(subnet) as raild:
+    said, path = init(subnet.folder, subnet.env)
+    assert "Found InfiniBand on ibsim0 port 1." in said
+    found = daemon(subnet).settings | {"infiniband": yaml.safe_load(path.read_text())["infiniband"]}
+    with Raild(subnet.folder, found, env=subnet.env) as raild:
         port = {"switch": "leaf3", "port": "2", "rail": "2"}
         (sent,) = wait_for(lambda: ready(raild).values("raild_switch_port_transmit_bytes_total", **port), "counters")
         # Management packets to the adapter are counted too.

@@ -1,17 +1,20 @@
 """raild against a real API server, as the account that it ships."""
 
 import base64
+import json
 import signal
 
 import pytest
 import yaml
 
+from raild.cli.init import init as write_starter
+from raild.config.inventory import first_rolls, inventories_of
 from raild.config.main import load
 from raild.model.errors import SourceError
 from raild.sources.kubernetes import mirror
 from raild.sources.kubernetes.source import KubernetesSource
 from tests.corpus import ROOT
-from tests.lab.daemon import Raild, samples
+from tests.lab.daemon import Raild, init, samples
 from tests.lab.draining import watched
 from tests.lab.kubernetes import Kubernetes
 from tests.lab.programs import wait_for
@@ -87,6 +90,39 @@ async def test_pages_of_one_namespace_and_the_cordoned_node(cluster, tmp_path, m
     finally:
         await source.close()
     assert ({job.job_id: job.nodes for job in listed.jobs}, listed.drained, listed.gaps) == (ORDERS, {"gpu14"}, ())
+
+
+def test_init_finds_a_kubeconfig_or_a_pods_account_and_so_the_gpu_nodes(cluster, tmp_path, monkeypatch):
+    def listed(path):
+        settings = load(path).settings
+        (roll,) = first_rolls(settings, inventories_of(settings)).values()
+        return roll.problem or {name: entry.host for name, entry in roll.devices.items()}
+
+    cluster.create({"kind": "Node", "metadata": {"name": "cpu9", "labels": {"pool": "a"}}})
+    addresses = [{"type": "Hostname", "address": "other"}, {"type": "InternalIP", "address": "127.0.0.9"}]
+    cluster.do("PATCH", "/api/v1/nodes/gpu1/status", {"status": {"addresses": addresses}})
+    cluster.do("PATCH", "/api/v1/nodes/gpu1", {"metadata": {"labels": {"pool": "a"}}})
+    monkeypatch.setattr(mirror, "PAGE_SIZE", 4)
+    everyone = dict.fromkeys(NODES, "") | {"gpu1": "127.0.0.9"}
+    said, path = init(tmp_path, {"KUBECONFIG": cluster.settings["jobs"]["kubernetes"]["kubeconfig"]})
+    assert f"for {cluster.url}" in said and listed(path) == everyone
+    for section, expected in (
+        ({"selector": "pool in (a, b)"}, {"gpu1": "127.0.0.9"}),
+        ({"selector": "pool=a", "gpus_only": False}, {"gpu1": "127.0.0.9", "cpu9": ""}),
+        ({"selector": "pool in"}, "the API server refuses the selector (HTTP 400); try it with `kubectl get nodes -l`"),
+    ):
+        path.write_text(json.dumps(cluster.settings | {"nodes": [{"names_from": {"kubernetes": section}}]}))
+        assert listed(path) == expected
+
+    (account := tmp_path / "serviceaccount").mkdir()
+    (account / "token").write_text(cluster.token)
+    (account / "ca.crt").write_bytes(cluster.authority.certificate.read_bytes())
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "none"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
+    write_starter(tmp_path / "pod")
+    assert listed(tmp_path / "pod/raild.yml") == everyone
+    cluster.do("DELETE", "/api/v1/nodes/cpu9")
 
 
 @pytest.fixture(scope="module")

@@ -52,7 +52,7 @@ def lab():
     sshd, *_ = need("sshd", "unshare", "mount")
     with Lab() as lab:
         node, etc = lab.device("gpu001"), lab.folder / "etc"
-        run(*RAILD, "init", etc)
+        run(*RAILD, "init", "--blank", etc)
         tree = Tree(node.folder)
         tree.hca("mlx5_0", "ens1", files={"counters/port_xmit_data": 1})
         (node.folder / "open").mkdir()

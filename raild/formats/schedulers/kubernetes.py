@@ -98,6 +98,10 @@ def read_claim(claim: Object) -> Claim | None:
     return Claim(f"{metadata['namespace']}/{metadata['name']}", minors, sliced)
 
 
+def is_gpu(resource: str) -> bool:
+    return bool(_WHOLE_GPU.fullmatch(resource) or _GPU_SLICE.fullmatch(resource))
+
+
 def read_node(node: Object) -> Node:
     capacity = node.get("status", {}).get("capacity", {})
     cordoned = node.get("spec", {}).get("unschedulable") is True

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from raild.model.answers.findings import FindingJson
-from raild.model.answers.status import Outline
+from raild.model.answers.status import InventoryJson, Outline
 
 
 class Missing(TypedDict):
@@ -71,6 +71,8 @@ class Check(TypedDict):
     """The number of `switches`, `nodes`, `cabling_rows` and `infiniband_fabrics`."""
     notes: list[str]
     """Remarks on the configuration."""
+    inventories: list[InventoryJson]
+    """The inventories that were read: files always, and the others with `--connect`."""
     service_notes: list[str]
     """What the systemd service may be unable to read."""
     targets: NotRequired[list[CheckedTarget]]

@@ -82,6 +82,25 @@ class TargetJson(TypedDict):
     """Sentences that say what could not be read from it."""
 
 
+class InventoryJson(TypedDict):
+    """The inventory from which one group takes its names."""
+
+    inventory: str
+    """Its place in the configuration, such as `nodes[0].slurm`."""
+    known: bool
+    """raild has a list from it, now or from earlier."""
+    devices: int
+    """The number of devices in the group."""
+    problem: str | None
+    """Why its last answer was not good. raild retires nothing meanwhile."""
+    unlisted: list[str]
+    """The devices that it no longer lists, and that raild has not retired."""
+    in_other_groups: list[str]
+    """The devices that it lists, and that another group has."""
+    notes: list[str]
+    """Sentences about entries that raild could not use."""
+
+
 class Status(Findings):
     """The state of the fabric and of raild."""
 
@@ -99,6 +118,8 @@ class Status(Findings):
     """Sentences that say where the absence of findings means nothing."""
     troubles: list[str]
     """Sentences about raild's own problems, such as a state file that cannot be written."""
+    inventories: list[InventoryJson]
+    """Each group's inventory."""
     maintenance: list[WindowJson]
     """The maintenance windows."""
     jobs_stale: bool

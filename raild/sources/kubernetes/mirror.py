@@ -63,6 +63,15 @@ class Mirror(Generic[_T]):
         await self._settled.wait()
         return self._task.result() if self._task.done() else ""
 
+    async def list_once(self, labels: str) -> None:
+        """Fill the copy with the objects that a label selector picks, and do not keep it current."""
+        self._query |= {"labelSelector": labels} if labels else {}
+        try:
+            async with aclosing(self._connect()) as client:
+                await self._list(client)
+        except UNREADABLE:
+            raise SourceError(f"the answer for {self._path} is not Kubernetes'; check the cluster's server") from None
+
     async def close(self) -> None:
         if self._task:
             self._task.cancel()
@@ -158,6 +167,8 @@ class Mirror(Generic[_T]):
         if reply.status == 403:
             advice = "apply kubernetes-rbac.yml, and use its account"
             raise SourceError(f"this account may not {verb} {self._path} (HTTP 403); {advice}")
+        if reply.status == 400 and "labelSelector" in self._query:
+            raise SourceError("the API server refuses the selector (HTTP 400); try it with `kubectl get nodes -l`")
         if reply.status != 200:
             raise SourceError(
                 f"the API server answered HTTP {reply.status} for {self._path}; check it, and its address"
