@@ -7,7 +7,8 @@ scrape_configs:
   - job_name: raild
     static_configs:
       - targets: ["127.0.0.1:17245"]
-        # Each raild needs a name of its own here. Add no other label that differs between them.
+        # Each raild needs a name of its own here, across all clusters.
+        # Add no other label that differs between them.
         labels: {instance: raild-0}
 
 remote_write:

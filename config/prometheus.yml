@@ -21,3 +21,9 @@ scrape_configs:
     # scheme: https
     # tls_config: {ca_file: ca.crt, cert_file: client.crt, key_file: client.key}
     # basic_auth: {username: prometheus, password_file: password}
+
+  # This has a target only during a drill, when drill.yml names it. Its own job name keeps it apart from production's
+  # series and dashboards, and its alerts end when it stops.
+  - job_name: raild-drill
+    file_sd_configs:
+      - files: ["drill*.yml"]

@@ -6,7 +6,7 @@ listen: 127.0.0.1:17245
 # web_config_file: web.yml             # TLS and passwords, with the keys of Prometheus's exporter-toolkit
 interval: 10s
 # cluster: prod-a                      # names this fabric in pages
-# external_url: https://raild.example  # the base of links in pages
+# external_url: https://raild.example  # the base of links in alerts, behind a proxy
 
 # switches:
 #   - names: leaf[01-08],spine[1-4]    # a Slurm host list, or a YAML list

@@ -13,11 +13,19 @@ groups:
           max by (job, cluster) (raild_shards) - count by (job, cluster) (
             group by (job, cluster, shard) ((raild_shard_info or instance:raild_shard_info:held) and on (job, instance) up)
           )
+      # The instances of a cluster that has left Prometheus's targets altogether, as when its pod or its remote write is
+      # gone. Another cluster's series would hide that from absent(). After a day it is taken to be retired.
+      - record: instance:raild_vanished:group
+        expr: >-
+          group by (job, instance, cluster) (last_over_time(raild_shard_info{job="raild"}[1d]))
+          unless on (job, instance) up
+          unless on (job, cluster) ((raild_shard_info or instance:raild_shard_info:held) and on (job, instance) up)
       - record: instance:raild_shard_info:held
         expr: >-
           raild_shard_info
           or (instance:raild_shard_info:held and on (job, instance) up == 0)
           or (instance:raild_shard_info:held and on (job, cluster) cluster:raild_shards:missing > 0 unless on (job, instance) up)
+          or (instance:raild_shard_info:held and on (job, instance) instance:raild_vanished:group)
       # Some instance of its shard is watching. Without a cluster's name, two instances may be on different fabrics.
       - record: instance:raild_shard_info:covered
         expr: >-
@@ -82,6 +90,14 @@ groups:
   # Health is 0 ok, 1 unknown, 2 link down, 3 warning, 4 critical, 5 leaf down: the maximum is the worst.
   - name: raild-dashboards
     rules:
+      # The dashboards' list of clusters, which needs a name for each. A drill is not among them.
+      - record: instance:raild_cluster:group
+        expr: >-
+          label_replace(
+            group by (job, instance, cluster) (instance:raild_shard_info:held{job!="raild-drill"})
+            or on (job, instance) group by (job, instance, cluster) (up{job="raild"}),
+            "cluster", "unnamed", "cluster", ""
+          )
       # 0 watching, 1 blind, 2 starting, 3 stale, 4 not scraped.
       - record: instance:raild_status:code
         expr: >-

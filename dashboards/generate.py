@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards import boards, cables, month, nvlink
 from dashboards.panels import DATASOURCE, KEPT, address
-from dashboards.promql import CABLE, STATUS, scoped
+from dashboards.promql import CABLE, CLUSTERS, STATUS, scoped
 
 BOARDS = {
     "fabric": ("Fabric", boards.fabric),
@@ -30,7 +30,9 @@ _SLOW = {"cables": ("now-7d", "5m"), "month": ("now-30d", "15m")}
 # the rail or the unit, since Grafana replaces a value that has dropped off its list with the first.
 _VARIABLES = {
     "job": (f"label_values({STATUS}, job)", ".+"),
-    "instance": (f'label_values({STATUS}{{job=~"$job"}}, instance)', ".+"),
+    # Clusters may share their devices' names and their jobs' ids, so one is picked, and All is only its instances.
+    "cluster": (f'label_values({CLUSTERS}{{job=~"$job"}}, cluster)', None),
+    "instance": (f'label_values({CLUSTERS}{{job=~"$job", cluster="$cluster"}}, instance)', ""),
     "rail": (scoped("label_values(raild_rail_links_expected, rail)"), ".*"),
     "unit": (scoped("label_values(raild_rail_links_expected, unit)"), ".*"),
     "job_id": (scoped("label_values(raild_job_info, job_id)"), ".*"),
@@ -98,7 +100,7 @@ def _board(name: str) -> dashboard.Dashboard:
     for other in (other for other in BOARDS if other != name):
         link = dashboard.DashboardLink(BOARDS[other][0]).type(model.DashboardLinkType.LINK).icon("dashboard")
         board.link(link.url(address(other)).include_vars(True).keep_time("month" not in (name, other)))
-    used = set()
+    used = {"cluster"}
     for number, panel in enumerate(contents(), 1):
         board.with_panel(panel.id(number))
         used.update(*(re.findall(r"\$(\w+)", target.expr) for target in panel.build().targets))

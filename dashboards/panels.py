@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from dashboards.promql import scoped
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
-KEPT = ("datasource", "job", "instance", "rail", "unit", "job_id")
+KEPT = ("datasource", "job", "cluster", "instance", "rail", "unit", "job_id")
 # Every rank and wire of one rail of 8,192 GPUs with bonded NICs.
 MAX_ROWS = 2048
 

@@ -14,6 +14,7 @@ CABLE = 'switch="$switch", port="$port"'
 NIC = 'node="$node", hca=~"$hca"'
 
 STATUS = "instance:raild_status:code"
+CLUSTERS = "instance:raild_cluster:group"
 FINDINGS = "instance:raild_finding:held"
 WIRE = "node, hca, nic_port"
 

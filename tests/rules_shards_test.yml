@@ -9,6 +9,7 @@ tests:
   - name: a and b are a pair on shard 0, and c has shard 1. First a stops; then c's host vanishes, with its Prometheus
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'up{job="raild", instance="a"}', values: 1x2 0x20}
       - {series: 'raild_ready{job="raild", instance="a"}', values: 1x2 stale}
       - {series: 'raild_snapshot_age_seconds{job="raild", instance="a"}', values: 1x2 stale}
@@ -103,12 +104,13 @@ tests:
       - eval_time: 7m
         alertname: RaildTwinDown
         exp_alerts:
-          - exp_labels: {job: raild, instance: a, severity: warning}
+          - exp_labels: {job: raild, cluster: c, instance: a, severity: warning}
             exp_annotations:
               summary: One raild of a pair cannot be scraped.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: >-
-                Prometheus cannot scrape raild at a. Its twin is watching, with no backup.
+                c: Prometheus cannot scrape raild at a. Its twin is watching, with no backup.
                 Run `systemctl status raild` on its host.
       - {eval_time: 8m, alertname: RaildShardMissing}
       - eval_time: 12m
@@ -118,8 +120,9 @@ tests:
             exp_annotations:
               summary: A shard is not heard from, so nothing watches its units.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: >-
-                Shards that send nothing: 1. See which are left in raild_shard_info,
+                c: Shards that send nothing: 1. See which are left in raild_shard_info,
                 and check the hosts of the others and their remote write.
 
   - name: two instances with no cluster's name are not taken for a pair
@@ -149,6 +152,7 @@ tests:
   - name: shards that lose a device between them; and stalls of a job with a known cause, at work, and with neither
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'up{job="raild", instance="a"}', values: 1x30}
       - {series: 'raild_ready{job="raild", instance="a"}', values: 1x30}
       - {series: 'raild_snapshot_age_seconds{job="raild", instance="a"}', values: 1x30}
@@ -183,4 +187,69 @@ tests:
             exp_annotations:
               summary: The shards have different maps, so a device may be watched twice or not at all.
               runbook: docs/shards.md#when-shards-disagree
-              description: Compare `raild status` on each shard.
+              runbook_url: http://r/docs/shards.md#when-shards-disagree
+              description: "c: Compare `raild status` on each shard."
+
+  - name: east leaves Prometheus's targets with a page open, while west is well and a drill comes and goes
+    interval: 1m
+    input_series:
+      - {series: 'up{job="raild", instance="e"}', values: 1x3 stale}
+      - {series: 'raild_shard_info{job="raild", instance="e", cluster="east", shard="0"}', values: 1x3 stale}
+      - {series: 'raild_shards{job="raild", instance="e", cluster="east"}', values: 1x3 stale}
+      - {series: 'raild_url_info{job="raild", instance="e", cluster="east", url="http://e"}', values: 1x3 stale}
+      - {series: 'up{job="raild", instance="w"}', values: 1x20}
+      - {series: 'raild_shard_info{job="raild", instance="w", cluster="west", shard="0"}', values: 1x20}
+      - {series: 'raild_shards{job="raild", instance="w", cluster="west"}', values: 1x20}
+      - {series: 'raild_url_info{job="raild", instance="w", cluster="west", url="http://w"}', values: 1x20}
+      - {series: 'raild_finding{job="raild", instance="e", cluster="east", id="X", kind="leaf_down", severity="critical"}', values: 1x3 stale}
+      - {series: 'up{job="raild-drill", instance="d"}', values: 1x3 0x5 stale}
+      - {series: 'raild_shard_info{job="raild-drill", instance="d", cluster="DRILL", shard="0"}', values: 1x3 stale}
+      - {series: 'raild_finding{job="raild-drill", instance="d", cluster="DRILL", id="X", kind="leaf_down", severity="critical"}', values: 1x3 stale}
+    promql_expr_test:
+      - expr: group by (cluster) (ALERTS{alertname="RaildLeafDown"})
+        eval_time: 2m
+        exp_samples: [{labels: '{cluster="east"}', value: 1}, {labels: '{cluster="DRILL"}', value: 1}]
+      - expr: group by (cluster) (instance:raild_cluster:group)
+        eval_time: 2m
+        exp_samples: &real [{labels: '{cluster="east"}', value: 1}, {labels: '{cluster="west"}', value: 1}]
+      - {expr: group by (cluster) (instance:raild_cluster:group), eval_time: 15m, exp_samples: *real}
+      - expr: group by (cluster, alertname) (ALERTS{severity!="heartbeat"})
+        eval_time: 8m
+        exp_samples: &paged
+          - {labels: '{cluster="east", alertname="RaildLeafDown"}', value: 1}
+          - {labels: '{cluster="east", alertname="RaildDown"}', value: 1}
+      - {expr: 'group by (cluster, alertname) (ALERTS{severity!="heartbeat"})', eval_time: 15m, exp_samples: *paged}
+      - expr: group by (instance) (instance:raild_vanished:group)
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="e"}', value: 1}]
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RaildDown
+        exp_alerts:
+          - exp_labels: {job: raild, cluster: east, instance: e, severity: critical}
+            exp_annotations:
+              summary: raild cannot be scraped, so nothing watches the fabric.
+              runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://w/docs/prometheus.md#when-raild-itself-fails
+              description: >-
+                east: Prometheus cannot scrape raild at e. Run `systemctl status raild` on its host, or `kubectl describe` on its pod.
+                Exit status 2 is a wrong configuration, and the log names the line.
+
+  - name: a cluster that moves to another host, and an instance whose cluster is renamed, have not vanished
+    interval: 1m
+    input_series:
+      - {series: 'up{job="raild", instance="old"}', values: 1x3 stale}
+      - {series: 'raild_shard_info{job="raild", instance="old", cluster="east", shard="0"}', values: 1x3 stale}
+      - {series: 'raild_shards{job="raild", instance="old", cluster="east"}', values: 1x3 stale}
+      - {series: 'raild_url_info{job="raild", instance="old", cluster="east", url="http://old"}', values: 1x3 stale}
+      - {series: 'up{job="raild", instance="new"}', values: _x4 1x9}
+      - {series: 'raild_shard_info{job="raild", instance="new", cluster="east", shard="0"}', values: _x4 1x9}
+      - {series: 'raild_shards{job="raild", instance="new", cluster="east"}', values: _x4 1x9}
+      - {series: 'raild_url_info{job="raild", instance="new", cluster="east", url="http://new"}', values: _x4 1x9}
+      - {series: 'up{job="raild", instance="w"}', values: 1x13}
+      - {series: 'raild_shard_info{job="raild", instance="w", cluster="west", shard="0"}', values: 1x3 stale}
+      - {series: 'raild_shards{job="raild", instance="w", cluster="west"}', values: 1x3 stale}
+      - {series: 'raild_url_info{job="raild", instance="w", cluster="west", url="http://w"}', values: 1x3 stale}
+      - {series: 'raild_shard_info{job="raild", instance="w", cluster="north", shard="0"}', values: _x4 1x9}
+    promql_expr_test:
+      - {expr: 'ALERTS{severity!="heartbeat"} or instance:raild_vanished:group', eval_time: 6m, exp_samples: []}

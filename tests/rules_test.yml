@@ -9,6 +9,7 @@ tests:
   - name: a dead leaf pages, holds while raild is down and starting, and resolves only when raild says so
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - series: up{job="raild", instance="a"}
         values: 1 1 1 0x19 1 1 1 0 0
       - series: raild_ready{job="raild", instance="a"}
@@ -36,6 +37,7 @@ tests:
             exp_annotations:
               summary: A leaf switch is down.
               runbook: docs/findings.md#leaf_down
+              runbook_url: http://r/docs/findings.md#leaf_down
               description: "prod: leaf04 (rail 3) is down. Affected jobs: 4242 (rank 3). Check it."
               link: http://r/?finding=L
       - {eval_time: 20m, alertname: RaildLeafDown, exp_alerts: *leaf}
@@ -47,6 +49,7 @@ tests:
   - name: each kind of finding has its alert, with the finding's own severity, once for two instances
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="B", kind="monitor_blind", severity="critical"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="b", id="B", kind="monitor_blind", severity="critical"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="a", id="T", kind="target_unreachable", severity="warning"}', values: 1 1}
@@ -63,7 +66,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: raild, id: B, kind: monitor_blind, severity: critical}
             exp_annotations:
-              {summary: raild cannot see the fabric., runbook: "docs/findings.md#monitor_blind", description: Blind. Act., link: b}
+              {summary: raild cannot see the fabric., runbook: "docs/findings.md#monitor_blind", runbook_url: "http://r/docs/findings.md#monitor_blind", description: Blind. Act., link: b}
       - eval_time: 1m
         alertname: RaildTargetUnreachable
         exp_alerts:
@@ -71,6 +74,7 @@ tests:
             exp_annotations:
               summary: A switch, a node or the scheduler does not answer raild.
               runbook: docs/findings.md#target_unreachable
+              runbook_url: http://r/docs/findings.md#target_unreachable
               description: Silent. Act.
               link: t
       - eval_time: 1m
@@ -80,6 +84,7 @@ tests:
             exp_annotations:
               summary: One link of an equal-cost group is congested while others have room.
               runbook: docs/findings.md#ecmp_imbalance
+              runbook_url: http://r/docs/findings.md#ecmp_imbalance
               description: Uneven. Act.
               link: e
       - eval_time: 1m
@@ -89,12 +94,14 @@ tests:
             exp_annotations:
               summary: One port of a dual-port NIC is congested while the other has room.
               runbook: docs/findings.md#qp_skew
+              runbook_url: http://r/docs/findings.md#qp_skew
               description: "{{ 1 }}. Act."
               link: q
 
   - name: a session that is down has its alert, and a gap in the cabling pages when it has cut a job
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="B", kind="bgp_down", severity="critical"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="a", id="B", kind="leaf_missing", severity="critical"}', values: 1 1}
       - {series: 'raild_finding_info{job="raild", instance="a", id="B", summary="Cut", jobs="7", action="Act.", url="b"}', values: 1 1}
@@ -103,16 +110,17 @@ tests:
         alertname: RaildBgpDown
         exp_alerts:
           - exp_labels: {job: raild, id: B, kind: bgp_down, severity: critical}
-            exp_annotations: {summary: A BGP session is down on a link that is up., runbook: "docs/findings.md#bgp_down", description: "Cut. Affected jobs: 7. Act.", link: b}
+            exp_annotations: {summary: A BGP session is down on a link that is up., runbook: "docs/findings.md#bgp_down", runbook_url: "http://r/docs/findings.md#bgp_down", description: "Cut. Affected jobs: 7. Act.", link: b}
       - eval_time: 1m
         alertname: RaildLeafMissing
         exp_alerts:
           - exp_labels: {job: raild, id: B, kind: leaf_missing, severity: critical}
-            exp_annotations: {summary: A unit lacks the leaf of one rail., runbook: "docs/findings.md#leaf_missing", description: "Cut. Affected jobs: 7. Act.", link: b}
+            exp_annotations: {summary: A unit lacks the leaf of one rail., runbook: "docs/findings.md#leaf_missing", runbook_url: "http://r/docs/findings.md#leaf_missing", description: "Cut. Affected jobs: 7. Act.", link: b}
 
   - name: drops have their alert
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="D", kind="packet_drops", severity="warning"}', values: 1 1}
       - {series: 'raild_finding_info{job="raild", instance="a", id="D", summary="Drops", jobs="7", action="Act.", url="d"}', values: 1 1}
     alert_rule_test:
@@ -120,11 +128,12 @@ tests:
         alertname: RaildPacketDrops
         exp_alerts:
           - exp_labels: {job: raild, id: D, kind: packet_drops, severity: warning}
-            exp_annotations: {summary: A port is dropping packets., runbook: "docs/findings.md#packet_drops", description: "Drops. Affected jobs: 7. Act.", link: d}
+            exp_annotations: {summary: A port is dropping packets., runbook: "docs/findings.md#packet_drops", runbook_url: "http://r/docs/findings.md#packet_drops", description: "Drops. Affected jobs: 7. Act.", link: d}
 
   - name: each kind of miscabling has its alert
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="C", kind="cable_swap", severity="warning"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="a", id="C", kind="wrong_rail", severity="warning"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="a", id="C", kind="wrong_unit", severity="warning"}', values: 1 1}
@@ -143,66 +152,67 @@ tests:
         alertname: RaildCableSwap
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: cable_swap, severity: warning}
-            exp_annotations: {summary: Two cables are swapped., runbook: "docs/findings.md#cable_swap", description: Odd. Act., link: c}
+            exp_annotations: {summary: Two cables are swapped., runbook: "docs/findings.md#cable_swap", runbook_url: "http://r/docs/findings.md#cable_swap", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildWrongRail
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: wrong_rail, severity: warning}
-            exp_annotations: {summary: A NIC is cabled to a leaf of another rail., runbook: "docs/findings.md#wrong_rail", description: Odd. Act., link: c}
+            exp_annotations: {summary: A NIC is cabled to a leaf of another rail., runbook: "docs/findings.md#wrong_rail", runbook_url: "http://r/docs/findings.md#wrong_rail", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildWrongUnit
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: wrong_unit, severity: warning}
-            exp_annotations: {summary: A NIC is cabled to a leaf of another unit., runbook: "docs/findings.md#wrong_unit", description: Odd. Act., link: c}
+            exp_annotations: {summary: A NIC is cabled to a leaf of another unit., runbook: "docs/findings.md#wrong_unit", runbook_url: "http://r/docs/findings.md#wrong_unit", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildNicMissing
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: nic_missing, severity: warning}
-            exp_annotations: {summary: A node lacks a link that its peers have., runbook: "docs/findings.md#nic_missing", description: Odd. Act., link: c}
+            exp_annotations: {summary: A node lacks a link that its peers have., runbook: "docs/findings.md#nic_missing", runbook_url: "http://r/docs/findings.md#nic_missing", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildLeafMissing
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: leaf_missing, severity: warning}
-            exp_annotations: {summary: A unit lacks the leaf of one rail., runbook: "docs/findings.md#leaf_missing", description: Odd. Act., link: c}
+            exp_annotations: {summary: A unit lacks the leaf of one rail., runbook: "docs/findings.md#leaf_missing", runbook_url: "http://r/docs/findings.md#leaf_missing", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildUplinkMissing
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: uplink_missing, severity: warning}
-            exp_annotations: {summary: A switch has fewer uplinks than its peers., runbook: "docs/findings.md#uplink_missing", description: Odd. Act., link: c}
+            exp_annotations: {summary: A switch has fewer uplinks than its peers., runbook: "docs/findings.md#uplink_missing", runbook_url: "http://r/docs/findings.md#uplink_missing", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildLinkDegraded
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: link_degraded, severity: warning}
-            exp_annotations: {summary: A link is slower than its peers., runbook: "docs/findings.md#link_degraded", description: Odd. Act., link: c}
+            exp_annotations: {summary: A link is slower than its peers., runbook: "docs/findings.md#link_degraded", runbook_url: "http://r/docs/findings.md#link_degraded", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildOversubscribed
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: oversubscribed, severity: warning}
-            exp_annotations: {summary: A leaf has more NICs than its uplinks can carry., runbook: "docs/findings.md#oversubscribed", description: Odd. Act., link: c}
+            exp_annotations: {summary: A leaf has more NICs than its uplinks can carry., runbook: "docs/findings.md#oversubscribed", runbook_url: "http://r/docs/findings.md#oversubscribed", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildPlanMismatch
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: plan_mismatch, severity: warning}
-            exp_annotations: {summary: A cable is not where the plan has it., runbook: "docs/findings.md#plan_mismatch", description: Odd. Act., link: c}
+            exp_annotations: {summary: A cable is not where the plan has it., runbook: "docs/findings.md#plan_mismatch", runbook_url: "http://r/docs/findings.md#plan_mismatch", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildPortOrder
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: port_order, severity: info}
-            exp_annotations: {summary: A cable is on an unusual port of the right leaf., runbook: "docs/findings.md#port_order", description: Odd. Act., link: c}
+            exp_annotations: {summary: A cable is on an unusual port of the right leaf., runbook: "docs/findings.md#port_order", runbook_url: "http://r/docs/findings.md#port_order", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildGpuAffinity
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: gpu_affinity, severity: warning}
-            exp_annotations: {summary: A GPU lacks the nearby NIC that it has on other nodes., runbook: "docs/findings.md#gpu_affinity", description: Odd. Act., link: c}
+            exp_annotations: {summary: A GPU lacks the nearby NIC that it has on other nodes., runbook: "docs/findings.md#gpu_affinity", runbook_url: "http://r/docs/findings.md#gpu_affinity", description: Odd. Act., link: c}
       - eval_time: 1m
         alertname: RaildUnidentified
         exp_alerts:
           - exp_labels: {job: raild, id: C, kind: unidentified, severity: info}
-            exp_annotations: {summary: Some InfiniBand adapters have no known host., runbook: "docs/findings.md#unidentified", description: Odd. Act., link: c}
+            exp_annotations: {summary: Some InfiniBand adapters have no known host., runbook: "docs/findings.md#unidentified", runbook_url: "http://r/docs/findings.md#unidentified", description: Odd. Act., link: c}
 
   - name: raild itself
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'up{job="raild", instance="a"}', values: 1 0 1 1 0x10}
       - {series: 'raild_interval_seconds{job="raild", instance="b"}', values: 10x10}
       - {series: 'raild_snapshot_age_seconds{job="raild", instance="b"}', values: 5 12 5 60 120}
@@ -218,7 +228,8 @@ tests:
             exp_annotations:
               summary: raild cannot be scraped, so nothing watches the fabric.
               runbook: docs/prometheus.md#when-raild-itself-fails
-              description: Prometheus cannot scrape raild at a. Run `systemctl status raild` on its host.
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
+              description: Prometheus cannot scrape raild at a. Run `systemctl status raild` on its host, or `kubectl describe` on its pod. Exit status 2 is a wrong configuration, and the log names the line.
       - {eval_time: 2m, alertname: RaildStale}
       - eval_time: 4m
         alertname: RaildStale
@@ -227,6 +238,7 @@ tests:
             exp_annotations:
               summary: raild answers, but has stopped evaluating.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: What raild at b shows is 2m 0s old. Read `journalctl -u raild`, then restart it.
       - {eval_time: 6m, alertname: RaildReloadFailed}
       - eval_time: 7m
@@ -236,6 +248,7 @@ tests:
             exp_annotations:
               summary: raild refused its new configuration.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: raild at b still runs its old configuration, and may not survive a restart. Its log names the line.
       - {eval_time: 6m, alertname: RaildInventoryFailing}
       - eval_time: 7m
@@ -245,6 +258,7 @@ tests:
             exp_annotations:
               summary: raild gets no good list of devices from an inventory.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: raild at b watches only what nodes[0].slurm listed earlier, if anything. `raild status` says why.
       - {eval_time: 6m, alertname: RaildStateNotSaved}
       - eval_time: 7m
@@ -254,11 +268,13 @@ tests:
             exp_annotations:
               summary: raild cannot write its state file.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: raild at b would forget recent changes if it restarted. Check the disk that holds its state directory.
 
   - name: the breaker alerts until it is reset
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_drain_breaker_tripped{job="raild", instance="a"}', values: 0 1 1 0}
     alert_rule_test:
       - {eval_time: 3m, alertname: RaildDrainBreakerTripped}
@@ -269,11 +285,13 @@ tests:
             exp_annotations:
               summary: raild has stopped draining and resuming nodes.
               runbook: docs/drain.md#the-breaker
+              runbook_url: http://r/docs/drain.md#the-breaker
               description: raild at a would have drained too many nodes, so jobs may land on bad ones. Read `raild drain`, and then run `raild drain --reset`.
 
   - name: a daemon that cannot judge its cables says so
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_cables_last_judgement_successful{job="raild", instance="a"}', values: 1 0x20}
     alert_rule_test:
       - {eval_time: 15m, alertname: RaildCablesNotJudged}
@@ -284,11 +302,13 @@ tests:
             exp_annotations:
               summary: raild cannot judge its cables.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: raild at a would not name a cable that begins to fail. `raild status` says why.
 
   - name: a daemon that reads only the scheduler watches nothing
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_ready{job="raild", instance="a"}', values: 1x11}
       - {series: 'raild_ready{job="raild", instance="b"}', values: 1x11}
       - {series: 'raild_target_up{job="raild", instance="a", kind="jobs"}', values: 1x11}
@@ -301,10 +321,12 @@ tests:
             exp_annotations:
               summary: raild polls no switch and no node.
               runbook: docs/prometheus.md#when-raild-itself-fails
+              runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
               description: raild at a watches nothing. Name the devices in its configuration.
 
   - name: with no scrape job at all, raild counts as down and the heartbeat still beats
     interval: 1m
+    external_url: http://prometheus
     alert_rule_test:
       - eval_time: 3m
         alertname: RaildDown
@@ -313,7 +335,8 @@ tests:
             exp_annotations:
               summary: raild cannot be scraped, so nothing watches the fabric.
               runbook: docs/prometheus.md#when-raild-itself-fails
-              description: Prometheus cannot scrape raild. Run `systemctl status raild` on its host.
+              runbook_url: http://prometheus/alerts
+              description: Prometheus cannot scrape raild. Run `systemctl status raild` on its host, or `kubectl describe` on its pod. Exit status 2 is a wrong configuration, and the log names the line.
       - eval_time: 0m
         alertname: RaildHeartbeat
         exp_alerts:
@@ -321,6 +344,7 @@ tests:
             exp_annotations:
               summary: Prometheus and Alertmanager are working.
               runbook: docs/prometheus.md#the-heartbeat
+              runbook_url: http://prometheus/alerts
               description: This alert always fires. If it stops, raild's pages cannot reach anyone.
 
   - name: dashboards
@@ -373,6 +397,7 @@ tests:
   - name: failures, traffic and jobs
     interval: 1m
     input_series:
+      - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="0", kind="leaf_isolated", severity="critical"}', values: 1 1}
       - {series: 'raild_finding_info{job="raild", instance="a", id="0", summary="S0", action="Act.", url="u0"}', values: 1 1}
       - {series: 'raild_finding{job="raild", instance="a", id="1", kind="spine_down", severity="warning"}', values: 1 1}
@@ -406,69 +431,69 @@ tests:
         alertname: RaildNvlinkDegraded
         exp_alerts:
           - exp_labels: {job: raild, id: nv, kind: nvlink_degraded, severity: warning}
-            exp_annotations: {summary: "A GPU is short of NVLinks.", runbook: "docs/findings.md#nvlink_degraded", description: S. Act., link: u}
+            exp_annotations: {summary: "A GPU is short of NVLinks.", runbook: "docs/findings.md#nvlink_degraded", runbook_url: "http://r/docs/findings.md#nvlink_degraded", description: S. Act., link: u}
       - eval_time: 1m
         alertname: RaildLeafIsolated
         exp_alerts:
           - exp_labels: {job: raild, id: 0, kind: leaf_isolated, severity: critical}
-            exp_annotations: {summary: "A leaf is cut off from the spines.", runbook: "docs/findings.md#leaf_isolated", description: S0. Act., link: u0}
+            exp_annotations: {summary: "A leaf is cut off from the spines.", runbook: "docs/findings.md#leaf_isolated", runbook_url: "http://r/docs/findings.md#leaf_isolated", description: S0. Act., link: u0}
       - eval_time: 1m
         alertname: RaildSpineDown
         exp_alerts:
           - exp_labels: {job: raild, id: 1, kind: spine_down, severity: warning}
-            exp_annotations: {summary: "A spine or core switch is down.", runbook: "docs/findings.md#spine_down", description: S1. Act., link: u1}
+            exp_annotations: {summary: "A spine or core switch is down.", runbook: "docs/findings.md#spine_down", runbook_url: "http://r/docs/findings.md#spine_down", description: S1. Act., link: u1}
       - eval_time: 1m
         alertname: RaildNodeDown
         exp_alerts:
           - exp_labels: {job: raild, id: 2, kind: node_down, severity: critical}
-            exp_annotations: {summary: "A node has lost every link to the fabric.", runbook: "docs/findings.md#node_down", description: S2. Act., link: u2}
+            exp_annotations: {summary: "A node has lost every link to the fabric.", runbook: "docs/findings.md#node_down", runbook_url: "http://r/docs/findings.md#node_down", description: S2. Act., link: u2}
       - eval_time: 1m
         alertname: RaildLinkDown
         exp_alerts:
           - exp_labels: {job: raild, id: 3, kind: link_down, severity: critical}
-            exp_annotations: {summary: "A link that was up is down.", runbook: "docs/findings.md#link_down", description: S3. Act., link: u3}
+            exp_annotations: {summary: "A link that was up is down.", runbook: "docs/findings.md#link_down", runbook_url: "http://r/docs/findings.md#link_down", description: S3. Act., link: u3}
       - eval_time: 1m
         alertname: RaildLinkFlapping
         exp_alerts:
           - exp_labels: {job: raild, id: 4, kind: link_flapping, severity: warning}
-            exp_annotations: {summary: "A link keeps going down and coming back.", runbook: "docs/findings.md#link_flapping", description: S4. Act., link: u4}
+            exp_annotations: {summary: "A link keeps going down and coming back.", runbook: "docs/findings.md#link_flapping", runbook_url: "http://r/docs/findings.md#link_flapping", description: S4. Act., link: u4}
       - eval_time: 1m
         alertname: RaildLinkAtRisk
         exp_alerts:
           - exp_labels: {job: raild, id: r, kind: link_at_risk, severity: warning}
-            exp_annotations: {summary: "A cable works, but is likely to fail.", runbook: "docs/findings.md#link_at_risk", description: Sr. Act., link: ur}
+            exp_annotations: {summary: "A cable works, but is likely to fail.", runbook: "docs/findings.md#link_at_risk", runbook_url: "http://r/docs/findings.md#link_at_risk", description: Sr. Act., link: ur}
       - eval_time: 1m
         alertname: RaildLinkErrors
         exp_alerts:
           - exp_labels: {job: raild, id: 5, kind: link_errors, severity: warning}
-            exp_annotations: {summary: "A link is corrupting data.", runbook: "docs/findings.md#link_errors", description: S5. Act., link: u5}
+            exp_annotations: {summary: "A link is corrupting data.", runbook: "docs/findings.md#link_errors", runbook_url: "http://r/docs/findings.md#link_errors", description: S5. Act., link: u5}
       - eval_time: 1m
         alertname: RaildCongestion
         exp_alerts:
           - exp_labels: {job: raild, id: 6, kind: congestion, severity: warning}
-            exp_annotations: {summary: "A link is offered more than it can carry.", runbook: "docs/findings.md#congestion", description: S6. Act., link: u6}
+            exp_annotations: {summary: "A link is offered more than it can carry.", runbook: "docs/findings.md#congestion", runbook_url: "http://r/docs/findings.md#congestion", description: S6. Act., link: u6}
       - eval_time: 1m
         alertname: RaildPauseStorm
         exp_alerts:
           - exp_labels: {job: raild, id: 7, kind: pause_storm, severity: critical}
-            exp_annotations: {summary: "A device is stopping its senders.", runbook: "docs/findings.md#pause_storm", description: S7. Act., link: u7}
+            exp_annotations: {summary: "A device is stopping its senders.", runbook: "docs/findings.md#pause_storm", runbook_url: "http://r/docs/findings.md#pause_storm", description: S7. Act., link: u7}
       - eval_time: 1m
         alertname: RaildVirtualRailFault
         exp_alerts:
           - exp_labels: {job: raild, id: 10, kind: virtual_rail_fault, severity: warning}
-            exp_annotations: {summary: "A spine's virtual rails are broken or have no backup.", runbook: "docs/findings.md#virtual_rail_fault", description: S10. Act., link: u10}
+            exp_annotations: {summary: "A spine's virtual rails are broken or have no backup.", runbook: "docs/findings.md#virtual_rail_fault", runbook_url: "http://r/docs/findings.md#virtual_rail_fault", description: S10. Act., link: u10}
       - eval_time: 1m
         alertname: RaildCrossRailTraffic
         exp_alerts:
           - exp_labels: {job: raild, id: 8, kind: cross_rail_traffic, severity: warning}
-            exp_annotations: {summary: "A job inside one unit loads the spines.", runbook: "docs/findings.md#cross_rail_traffic", description: S8. Act., link: u8}
+            exp_annotations: {summary: "A job inside one unit loads the spines.", runbook: "docs/findings.md#cross_rail_traffic", runbook_url: "http://r/docs/findings.md#cross_rail_traffic", description: S8. Act., link: u8}
       - eval_time: 1m
         alertname: RaildJobStalled
         exp_alerts:
           - exp_labels: {job: raild, id: 9, kind: job_stalled, severity: warning}
-            exp_annotations: {summary: "A job has stopped communicating.", runbook: "docs/findings.md#job_stalled", description: S9. Act., link: u9}
+            exp_annotations: {summary: "A job has stopped communicating.", runbook: "docs/findings.md#job_stalled", runbook_url: "http://r/docs/findings.md#job_stalled", description: S9. Act., link: u9}
       - eval_time: 1m
         alertname: RaildJobSlowed
         exp_alerts:
           - exp_labels: {job: raild, id: s, kind: job_slowed, severity: warning}
-            exp_annotations: {summary: "A job is losing time to the network.", runbook: "docs/findings.md#job_slowed", description: Ss. Act., link: us}
+            exp_annotations: {summary: "A job is losing time to the network.", runbook: "docs/findings.md#job_slowed", runbook_url: "http://r/docs/findings.md#job_slowed", description: Ss. Act., link: us}

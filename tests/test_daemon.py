@@ -146,11 +146,12 @@ def test_demo(tmp_path):
 
 def test_sim_serves_a_fabric_that_check_can_read_and_spares_other_files(tmp_path):
     folder = tmp_path / "sim"
-    sim = Process([*RAILD, "sim", folder, "--layout", "dual_leaf", "--gpus", "2"], tmp_path / "sim.log")
+    sim = Process([*RAILD, "sim", folder, "--layout", "dual_leaf", "--gpus", "2", "--drill"], tmp_path / "sim.log")
     try:
         wait_for(lambda: "Ctrl-C" in sim.output, "the simulator")
         checked = json.loads(run(*RAILD, "check", "-c", folder / "raild.yml", "--connect", "--json").stdout)
     finally:
         assert sim.stop() == 0
     assert (checked["fabric"]["layout"], checked["fabric"]["nodes"]) == ("dual_leaf", 8)
+    assert checked["link"] == "http://127.0.0.1:17246" and "only on this host" in checked["link_problem"]
     assert "did not write" in run(*RAILD, "sim", tmp_path, check=False).stderr

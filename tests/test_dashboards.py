@@ -11,7 +11,7 @@ from raild.serve import families
 from tests.grafana import BOARDS, variables
 from tests.lab.replay import rules
 
-KEPT = {"datasource", "job", "instance", "rail", "unit", "job_id"}
+KEPT = {"datasource", "job", "cluster", "instance", "rail", "unit", "job_id"}
 METRICS = {family.name for family in families.ALL} | {rule["record"] for rule in rules("recording")}
 
 each_board = pytest.mark.parametrize("name", BOARDS)
@@ -47,7 +47,9 @@ def test_panels(name):
 def test_queries(name):
     known = variables(name)
     assert [variable["name"] for variable in known.values() if variable["type"] == "datasource"] == ["datasource"]
-    assert [(known[key]["multi"], known[key]["allValue"]) for key in ("job", "instance")] == [(True, ".+")] * 2
+    assert [known[key]["multi"] for key in ("job", "cluster", "instance")] == [True, False, True]
+    # A pattern for All would take in the other clusters' instances.
+    assert "allValue" not in known["instance"]
     for target in targets(name):
         query = target["expr"]
         selectors = re.findall(r"([\w:]*raild_[\w:]+)(\{.*?\})?", query)

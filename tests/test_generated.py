@@ -55,6 +55,7 @@ def alert(kind):
         annotations:
           summary: {SPECS[kind].alert}
           runbook: docs/findings.md#{kind}
+          runbook_url: *runbook_url
           description: *description
           link: *link
 

@@ -28,6 +28,7 @@ def test_wheel_has_every_file_and_init_writes_the_same_from_it(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
     assert {name for name in files(source / "raild") if not name.startswith("shipped/")} <= files(site / "raild").keys()
+    assert files(site / "raild/shipped/docs") == files(ROOT / "docs")
 
     program = f"import raild.cli; assert raild.__file__.startswith('{site}'); raild.cli.main()"
     run(sys.executable, "-c", program, "init", "--blank", tmp_path / "from-wheel", cwd=site)

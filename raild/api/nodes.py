@@ -14,11 +14,16 @@ from raild.model.errors import NotFound
 from raild.model.names import printable
 
 _STALE = "raild has stopped evaluating"
+_DRILL = "this daemon runs a drill on a simulated fabric"
+
+
+def _doubt(state: AppState) -> str:
+    return _DRILL if state.drill else _STALE if state.stale else ""
 
 
 def _node(state: AppState, name: str) -> NodeFitness:
     found = node_fitness.judge(state.report).get(name, Fitness(UNKNOWN, "raild knows no compute NIC of this node"))
-    found = Fitness(UNKNOWN, _STALE) if state.stale else found
+    found = Fitness(UNKNOWN, doubt) if (doubt := _doubt(state)) else found
     return {
         "node": name,
         "state": found.state,
@@ -48,7 +53,7 @@ def every(state: AppState) -> Nodes:
     sizes = Counter(node.unit for node in snapshot.fabric.gpu_nodes if node.unit)
     return {
         "nodes": [_node(state, node.name) for node in snapshot.fabric.gpu_nodes],
-        "doubt": _STALE if state.stale else node_fitness.doubt(state.report) or None,
+        "doubt": _doubt(state) or node_fitness.doubt(state.report) or None,
         "largest_unit": max(sizes.values(), default=0),
         "schedulers": sorted({target.source for target in snapshot.targets_of("jobs")} & {SLURM, KUBERNETES}),
         **documents.freshness(state),

@@ -37,6 +37,8 @@ class AppState:
     cluster: str = ""
     # Links in pages begin with this.
     url: str = ""
+    # If this is set, the fabric is simulated, and its names may be those of real nodes.
+    drill: bool = False
     # The page shows this line at its top.
     notice: str = ""
     # If this is set, /metrics leaves out the ports of healthy spines and cores.

@@ -32,6 +32,7 @@ def check(
     """
     from raild.check import connection as checking
     from raild.check.service_access import obstacles
+    from raild.config import link
     from raild.config.inventory import expand, first_rolls, inventories_of, owners
     from raild.config.main import load
     from raild.config.targets import targets_of
@@ -71,6 +72,7 @@ def check(
     notes += [] if unasked else checking.unknown_names(declared)
     if not (declared.switches or declared.nodes or declared.subnets or wanted):
         notes.append("it names only jobs, so no link is watched; add switches:, nodes: or infiniband:")
+    url, problem = link.judge(loaded)
     if not as_json:
         found = [count(counts["switches"], "switch", "switches"), count(counts["nodes"], "node")]
         found += [count(len(declared.subnets), "InfiniBand fabric")] if declared.subnets else []
@@ -79,6 +81,9 @@ def check(
         found += [f"jobs from {name}" for name in schedulers] or ["no jobs"]
         terminal.say(f"{config} is valid: {', '.join(found)}.")
         terminal.say(f"It serves {loaded.web.settings.describe()} on {loaded.settings.listen}.")
+        terminal.say(
+            f"Links in alerts begin with {url}{f', but {problem}' if problem else ''}.", "yellow" if problem else ""
+        )
         terminal.say_notes((*notes, *(f"under systemd, {obstacle}" for obstacle in possible)))
         _show_inventories(inventories)
     result = {}
@@ -87,7 +92,8 @@ def check(
             result = asyncio.run(checking.connect(loaded, progress))
     if as_json:
         terminal.print_json(
-            {"configured": counts, "notes": notes, "inventories": inventories, "service_notes": possible, **result}
+            {"configured": counts, "notes": notes, "inventories": inventories, "service_notes": possible}
+            | {"link": url, "link_problem": problem, **result}
         )
     elif result:
         _show(result)

@@ -38,7 +38,7 @@ _T = TypeVar("_T")
 
 
 def _check_url(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s@?#]+", text):
+    if not re.fullmatch(r"https?://([^\s@?#/\[\]]+|\[[0-9a-fA-F:.]+\](:\d+)?)(/[^\s@?#]*)?", text):
         raise refusal("should be like https://raild.example, with no login and no query")
     return text.rstrip("/")
 
@@ -202,7 +202,11 @@ class Settings(Section):
     cluster: str = ""
     """Names this fabric in alerts. Set it if one Prometheus watches several fabrics, a pair or shards."""
     external_url: Annotated[str, AfterValidator(_check_url)] | None = None
-    """The base of the links in alerts. The default is the listening address."""
+    """The base of the links in alerts. The default is the listening address. On every address, it is the host's full
+    name, or else the address of its default route; with TLS, it is a name in the certificate."""
+    drill: bool = False
+    """Marks the fabric as simulated, as `raild sim --drill` does. Alerts and the page say so, and no node is fit or
+    unfit, so none is drained."""
     state_dir: RelativePath | None = None
     """Holds the state file; each daemon needs its own. The default is the one that systemd gives, or else
     `~/.local/state/raild`."""
@@ -272,6 +276,7 @@ class Settings(Section):
             "traps": traps,
             "shard": self.shard,
             "workers": self.workers,
+            "drill": self.drill,
         }
 
     @property

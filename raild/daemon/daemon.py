@@ -21,6 +21,7 @@ from raild.collect import process
 from raild.collect.fast_poll import FastPoll
 from raild.collect.schedule import Schedule
 from raild.collect.traps import Traps
+from raild.config import link
 from raild.config.main import DEFAULT_PORT, Config, explained
 from raild.config.targets import TargetSpec
 from raild.daemon import reloading, systemd
@@ -159,8 +160,10 @@ class Daemon:
             with _listening(f"{traps.listen} for traps"):
                 await self.traps.listen(traps.listen)
             log.info("taking traps on UDP port %d, with the engine ID %s", self.traps.port, traps.engine.hex())
+        host = await asyncio.to_thread(link.default_host, self._config)
         address = await listen_on(runner, self._config.settings.listen, self._auth.tls)
         self.url = f"{self._config.web.scheme}://{address}"
+        self._reached_at: tuple[str, int] = host, runner.addresses[0][1]
         self._describe_site()
         log.info("listening on %s, with %d targets", self.url, len(self._schedule.targets))
         if self._config.settings.is_empty:
@@ -171,7 +174,9 @@ class Daemon:
         self.site.lane_detail = self._config.settings.metrics.lane_detail
         self.site.lean = self._config.settings.metrics.lean
         self.site.cluster = self._config.settings.cluster
-        self.site.url = self._config.settings.external_url or self.url
+        self.site.url = link.base(self._config, *self._reached_at)
+        self.site.drill = self._config.settings.drill
+        self.site.notice = "Drill: this fabric is simulated." if self.site.drill else self.site.notice
 
     def _configure(self, config: Config, targets: Mapping[TargetSpec, Target]) -> None:
         settings = config.settings

@@ -211,6 +211,7 @@ TARGET_PART = _family(
     "target_part_duration_seconds", f"{_TARGET} part", "What each part of its last run took on a node."
 )
 BUILD_INFO = _family("build_info", "version", "1, with raild's version.")
+URL_INFO = _family("url_info", "cluster url", "1, with the address at which people reach this instance.")
 SHARD_INFO = _family("shard_info", "cluster shard", "1, with this instance's shard. Without shards that is 0.")
 SHARDS = _family("shards", "cluster", "How many shards the configuration says there are.")
 FABRIC_DEVICES = _family("fabric_devices", "cluster", "Nodes and switches on the map.")

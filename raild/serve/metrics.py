@@ -93,6 +93,7 @@ def _shard(snapshot: Snapshot, cluster: str | None) -> Iterator[Sample]:
 def of_daemon(state: AppState) -> Iterator[Sample]:
     """These are made anew for each scrape."""
     yield families.BUILD_INFO, (__version__,), 1
+    yield families.URL_INFO, (state.cluster or None, state.url), 1
     yield families.READY, (), state.report.ready
     yield families.INTERVAL, (), state.report.snapshot.interval
     yield families.SNAPSHOT_AGE, (), round(state.age_seconds, 3)
@@ -229,7 +230,9 @@ def _findings(report: Report, state: AppState) -> Iterator[Sample]:
         yield families.FINDING, (*identity, state.cluster or None, *where), 1
         text = (
             finding.summary,
-            finding.action,
+            f"This is a drill, so touch nothing. A real page would say: {finding.action}"
+            if state.drill
+            else finding.action,
             jobs_phrase(finding.impact),
             mounts_phrase(finding_document.mounts(finding.mounts)) or None,
             f"{state.url}/?finding={quote(finding.id)}",

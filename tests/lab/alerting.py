@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import threading
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
@@ -12,7 +13,7 @@ from tests.lab.programs import need, wait_for
 
 
 class Alerting:
-    def __init__(self, lab, targets=("127.0.0.1:17245",)):
+    def __init__(self, lab, targets=("127.0.0.1:17245",), drill=()):
         prometheus, alertmanager = need("prometheus", "prometheus-alertmanager")
         self._host = lab.host
         folder = shutil.copytree(ROOT / "config", lab.host.folder / "config")
@@ -23,6 +24,7 @@ class Alerting:
                     '["127.0.0.1:17245"]', json.dumps(targets)
                 )
             )
+        (folder / "drill.yml").write_text(json.dumps([{"targets": drill}]))
         self._folder = folder
         self._received = received = []
 
@@ -71,6 +73,17 @@ class Alerting:
         """One entry for each alert of each notification."""
         alerts = [alert for message in self.messages(receiver) for alert in message["alerts"]]
         return [alert for alert in alerts if name in (None, alert["labels"]["alertname"])]
+
+    def grouped(self, alerts):
+        """Hand Alertmanager alerts by their labels. Return the groups of those that it does not inhibit."""
+        url = "http://127.0.0.1:9093/api/v2/alerts"
+        body = json.dumps([{"labels": labels | {"made": "up"}} for labels in alerts]).encode()
+        connection = HTTPConnection("127.0.0.1", 9093)
+        self._host.call(connection.request, "POST", url, body, {"Content-Type": "application/json"})
+        assert connection.getresponse().status == 200
+        connection.close()
+        groups = json.loads(self._host.fetch(f"{url}/groups?inhibited=false&filter=made%3Dup")[1])
+        return [[alert["labels"] for alert in group["alerts"]] for group in groups]
 
     def api(self, route, **query):
         status, text = self._host.fetch(f"http://127.0.0.1:9090/api/v1/{route}?{urlencode(query)}")

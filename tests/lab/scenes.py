@@ -94,22 +94,32 @@ def _daemons():
     watcher = struck("healthy", Shape(gpus=2))
     healthy = _scrapes(watcher)
     yield "healthy", healthy
-    yield "stale", [scrape(watcher.report, NOW - 300, age_seconds=time - NOW + 300) for time in TIMES]
+    # These clusters have the devices and jobs of the unnamed one, and each has its scene's name.
+    yield "well", [scrape(watcher.report, time, cluster="well") for time in TIMES]
+    yield "vanished", [scrape(watcher.report, TIMES[0], cluster="vanished"), [], []]
+    yield "down", [scrape(watcher.report, TIMES[0], cluster="down"), [(UP, (), 0)], [(UP, (), 0)]]
+    yield "stale", [scrape(watcher.report, NOW - 300, age_seconds=t - NOW + 300, cluster="stale") for t in TIMES]
     yield "starting", [scrape(replace(watcher.report, ready=False), time) for time in TIMES]
     yield (
         "failing",
-        _scrapes(watcher, reload_ok=False, state_ok=False, cables=Cables(CableLog(), None, {"judging": "it failed"})),
+        _scrapes(
+            watcher,
+            cluster="failing",
+            reload_ok=False,
+            state_ok=False,
+            cables=Cables(CableLog(), None, {"judging": "it failed"}),
+        ),
     )
     down = Roll(problem="it gave no answer").describe("nodes[0].slurm", [])
-    yield "no-inventory", _scrapes(watcher, inventories=[down])
+    yield "no-inventory", _scrapes(watcher, inventories=[down], cluster="no-inventory")
     tripped = SimpleNamespace(ledgers={SLURM: Versioned(Ledger(tripped="too many"), "1")}, problems={})
-    yield "breaker", _scrapes(watcher, drains=tripped)
+    yield "breaker", _scrapes(watcher, drains=tripped, cluster="breaker")
     yield "gone", [healthy[0], [(UP, (), 0)], [(UP, (), 0)]]
     yield "gone-in-a-fault", [_scrapes(struck("leaf-down", Shape(gpus=2)))[0], [(UP, (), 0)], [(UP, (), 0)]]
     lost = [{"leaf_down": 1000 + 8 * n, "link_errors": 2 * n, "counters": 0} for n in range(3)]
     costly = [replace(watcher.report, gpu_seconds=100 * n, lost_gpu_seconds=own) for n, own in enumerate(lost)]
     yield "costly", [scrape(report, time) for report, time in zip(costly, TIMES, strict=True)]
-    yield "no-targets", _scrapes(Rig(polled=()))
+    yield "no-targets", _scrapes(Rig(polled=()), cluster="no-targets")
 
 
 def _shards():

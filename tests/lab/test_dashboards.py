@@ -1,5 +1,6 @@
 """Every query of the dashboards and the rules, on a real Prometheus that holds each scene as one instance."""
 
+import re
 from functools import partial
 
 import pytest
@@ -29,7 +30,7 @@ def prometheus(tmp_path_factory):
 
 @pytest.fixture
 def view(prometheus):
-    return lambda board, **picked: View(prometheus.api, board, NOW, **picked)
+    return lambda board, **picked: View(prometheus.api, board, NOW, **{"cluster": "unnamed"} | picked)
 
 
 def test_every_rule_gives_something(prometheus):
@@ -37,9 +38,49 @@ def test_every_rule_gives_something(prometheus):
     assert [query for query in expressions if not prometheus.api("query", query=query, time=NOW)["result"]] == []
 
 
+def rows(prometheus, query):
+    found = prometheus.api("query", query=query, time=NOW)["result"]
+    return {frozenset(row["metric"].items()): round(float(row["value"][1]), 3) for row in found}
+
+
+def test_no_rule_lets_one_cluster_change_anothers_result(prometheus):
+    """The unnamed cluster has every fault, on the devices and jobs that are healthy in the cluster `well`."""
+    unnamed = "|".join(
+        dict(row)["instance"] for row in rows(prometheus, 'instance:raild_cluster:group{cluster="unnamed"}')
+    )
+    parts = ('instance="well"', f'instance=~"{unnamed}"', f'instance!~"well|{unnamed}"')
+
+    def alone(query, matcher):
+        def narrow(match):
+            return f"{match[1]}{{{matcher}{', ' if match[2] else '}'}"
+
+        return rows(prometheus, re.sub(r"((?:\w+:)?raild_[\w:]+|\bup\b)(\{)?", narrow, query))
+
+    for rule in rules("recording") + rules("alert"):
+        well, nameless, others = (alone(rule["expr"], matcher) for matcher in parts)
+        assert rows(prometheus, rule["expr"]) == well | nameless | others, rule
+        if rule.get("alert", "RaildHeartbeat") != "RaildHeartbeat":
+            named = [{"cluster" in dict(row) for row in part} for part in (nameless, others)]
+            assert not well and named[0] <= {False} and named[1] <= {True}, rule
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_dashboard_shows_only_the_picked_cluster(view, board):
+    for cluster in ("well", "unsharded"):
+        picked, alone = view(board, cluster=cluster), view(board, instance=cluster)
+        assert picked.options["instance"] == [cluster]
+        for name, target in picked.targets().items():
+            assert sorted(map(str, picked.run(target))) == sorted(map(str, alone.run(target))), name
+
+
+def test_faulty_cluster_and_well_one_have_their_own_tiles(view):
+    tiles = {name: view("fabric", cluster=name) for name in ("well", "unsharded", "vanished")}
+    assert [(v.tile("raild"), v.tile("Leaves down")) for v in tiles.values()] == [(0, 0), (0, 1), (4, None)]
+
+
 @pytest.mark.parametrize("board", BOARDS)
 def test_every_query_runs_on_every_layout_and_gives_something_somewhere(view, board):
-    """The views with no instance picked have all the scenes at once, and their names collide."""
+    """The views with no instance picked have all the unnamed cluster's scenes at once, and their names collide."""
     views = [view(board, instance=name) for name in (*DEAD_LEAVES, "healthy", "infiniband", "every-counter")]
     views += [view(board, switch="leaf04", node="gpu002"), view(board, switch="leaf1", node="gpu1")]
     if board == "cables":

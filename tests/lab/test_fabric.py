@@ -215,6 +215,7 @@ def test_dead_leaf_pages_once_and_the_page_holds_until_it_returns(site):
         f"lab: leaf06 (rail 3) is down: 2 nodes lost their rail-3 link. Affected jobs: {site.job_id} (ranks 3, 11)."
     )
     assert page["annotations"]["link"] == f"https://raild.example/lab/?finding={finding['id']}"
+    assert page["annotations"]["runbook_url"] == "https://raild.example/lab/docs/findings.md#leaf_down"
     assert finding["summary"] in raild.get(f"/?finding={finding['id']}")[1]
     assert raild.command("status").returncode == 1
     check_dashboard(alerting, site.job_id)

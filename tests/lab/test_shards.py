@@ -1,6 +1,7 @@
 """One daemon beside two shards of the same simulated fabric, under real Prometheus and Alertmanager.
 
-Shard 0 is a pair, which Prometheus scrapes. Shard 1 is scraped by an agent, which writes remotely.
+Shard 0 is a pair, which Prometheus scrapes. Shard 1 is scraped by an agent, which writes remotely. The single daemon
+is scraped as a drill, whose devices and jobs have production's names.
 """
 
 import json
@@ -29,10 +30,10 @@ def start(lab):
         for file in ("known_hosts", "id_ed25519"):
             shutil.copy(lab.folder / file, folder)
         settings = simulation.targets | {"jobs": {"file": str(lab.folder / "jobs.yml")}, "cluster": "one"}
-        settings |= {} if index is None else {"cluster": "sharded", "shard": {"index": index, "count": 2}}
+        settings |= {"drill": True} if index is None else {"cluster": "sharded", "shard": {"index": index, "count": 2}}
         daemons[name] = lab.stack.enter_context(Raild(folder, settings, lab.host))
     addresses = [daemon.url.removeprefix("http://") for daemon in daemons.values()]
-    alerting = Alerting(lab, addresses[:-1])
+    alerting = Alerting(lab, addresses[1:-1], drill=addresses[:1])
     alerting.start_agent(addresses[-1])
     return simulation, daemons, alerting
 
@@ -89,7 +90,7 @@ def test_shards_give_the_totals_and_the_one_page_of_a_single_daemon():
         simulation.change(simulation.stage.strike)
         wait_for(lambda: len(alerting.delivered("pager")) >= 2, "both clusters' pages")
         for name in ("rail:raild_rail_links_down:sum", "job_id:raild_job_ranks_affected:sum"):
-            wait_for(lambda n=name: agreed(f'sum without (cluster) ({n}{{cluster="NAME"}})', 4), name)
+            wait_for(lambda n=name: agreed(f'sum without (job, cluster) ({n}{{cluster="NAME"}})', 4), name)
         # The other shard does not report it, but is not silent on it either.
         status = wait_for(
             lambda: "in another shard, leaf02" in (r := daemons["1"].command("status")).stdout and r, "a note"
@@ -106,10 +107,39 @@ def test_shards_give_the_totals_and_the_one_page_of_a_single_daemon():
         ]
         pages = {page["labels"].pop("cluster"): page for page in alerting.delivered("pager")}
         assert [(m["status"], len(m["alerts"])) for m in alerting.messages("pager")] == [("firing", 1)] * 2
+        assert [pages[name]["labels"].pop("job") for name in ("one", "sharded")] == ["raild-drill", "raild"]
         assert pages["sharded"]["labels"] == pages["one"]["labels"] and pages["one"]["labels"]["switch"] == "leaf02"
-        texts = {pages[name]["annotations"]["description"].removeprefix(f"{name}: ") for name in pages}
-        assert len(texts) == 1 and "Affected jobs: 4242 (ranks " in texts.pop()
+        drill, real = (
+            pages[name]["annotations"]["description"].removeprefix(f"{name}: ") for name in ("one", "sharded")
+        )
+        before, said, after = drill.partition("This is a drill, so touch nothing. A real page would say: ")
+        assert said and before + after == real and "Affected jobs: 4242 (ranks " in real
+        runbook = pages["one"]["annotations"]["runbook_url"]
+        assert runbook == f"{daemons['one'].url}/docs/findings.md#leaf_down"
+        assert '<h2 id="leaf_down">' in lab.host.fetch(runbook)[1]
 
-        # The twin that is left ends the page.
+        # The drill's page ends with its daemon, and the twin that is left ends the other.
+        daemons["one"].process.stop(signal.SIGKILL)
         simulation.change(lambda: simulation.stage.mend("leaf-down"))
         wait_for(lambda: [page["status"] for page in alerting.delivered("pager")].count("resolved") == 2, "the ends")
+        assert not alerting.query('ALERTS{alertname="RaildDown"}')
+        check_clusters_stay_apart(alerting)
+
+
+def check_clusters_stay_apart(alerting):
+    """Only the cluster `faulty` has the causes. All three have the effects, with the same places and ids."""
+    place = {"job": "raild", "switch": "spine1", "unit": "su1", "rail": "3", "id": "same"}
+    causes = [
+        place | {"alertname": f"Raild{n}", "cluster": "faulty"} for n in ("MonitorBlind", "SpineDown", "LeafDown")
+    ]
+    effects = [
+        place | {"alertname": f"Raild{name}", "severity": severity} | cluster
+        for name, severity in (("TargetUnreachable", "warning"), ("EcmpImbalance", "critical"), ("QpSkew", "info"))
+        for cluster in ({"cluster": "faulty"}, {"cluster": "well"}, {})
+    ]
+
+    def apart():
+        groups = alerting.grouped(causes + effects)
+        return sorted([labels.get("cluster", "") for labels in group] for group in groups)
+
+    wait_for(lambda: apart() == [[""]] * 3 + [["faulty"]] * 3 + [["well"]] * 3, "a group for each", 10)

@@ -75,6 +75,10 @@ class Check(TypedDict):
     """The inventories that were read: files always, and the others with `--connect`."""
     service_notes: list[str]
     """What the systemd service may be unable to read."""
+    link: str
+    """The address with which the links in alerts begin."""
+    link_problem: str | None
+    """Why those links may not open on another machine."""
     targets: NotRequired[list[CheckedTarget]]
     """Each target."""
     groups: NotRequired[list[CheckedGroup]]

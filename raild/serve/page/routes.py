@@ -14,7 +14,7 @@ from raild.api import board, search
 from raild.api.state import AppState
 from raild.engine.report import Report
 from raild.model.errors import RaildError
-from raild.serve.page import cables, devices, history, jobs, plain, views
+from raild.serve.page import cables, devices, history, jobs, manual, plain, views
 from raild.serve.parameters import route
 
 _TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -99,6 +99,7 @@ def routes(state: AppState) -> list[web.RouteDef]:
         views.view(state, "jobs", jobs.listing, "since", "user", "limit"),
         views.view(state, "job", jobs.view, "id", "at"),
         views.view(state, "report", jobs.report, "since", "until"),
+        web.get("/docs/{page:.*}", manual.serve),
         route("/page/events", page.events, stream=True),
         route("/page/now", page.now, "drawn"),
         route("/page/search", page.search, "q"),

@@ -42,11 +42,11 @@ def address(path: str, **query: object) -> str:
 
 
 @cache
-def _templates() -> "jinja2.Environment":
+def templates() -> "jinja2.Environment":
     # A daemon whose views nobody opens need not load it.
     import jinja2
 
-    templates = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -63,8 +63,8 @@ def _templates() -> "jinja2.Environment":
         wording.mounted,
         wording.mounts_phrase,
     )
-    templates.globals.update({function.__name__: function for function in (address, unix_time, *phrases)})
-    return templates
+    environment.globals.update({function.__name__: function for function in (address, unix_time, *phrases)})
+    return environment
 
 
 def view(state: AppState, path: str, make: View, *keys: str) -> web.RouteDef:
@@ -78,7 +78,7 @@ def view(state: AppState, path: str, make: View, *keys: str) -> web.RouteDef:
             name, values = "error.html", {"error": str(error)}
         values |= {"cluster": state.cluster, "notice": state.notice, "path": path, "query": query}
         values |= documents.freshness(state)
-        text = await asyncio.to_thread(lambda: _templates().get_template(name).render(values))
+        text = await asyncio.to_thread(lambda: templates().get_template(name).render(values))
         return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)
 
     return route(f"/{path}", handle, *keys)

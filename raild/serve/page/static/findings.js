@@ -45,7 +45,7 @@ function card(finding, now, { open, chosen }) {
     el(
       "dl",
       null,
-      entry("Action", el("dd", { class: "action" }, finding.action)),
+      entry("Action", el("dd", { class: "action" }, finding.action), el("dd", null, el("a", { href: `docs/findings.md#${finding.kind}` }, "Runbook"))),
       finding.mounts.length > 0 && entry("Where", el("dd", null, some(finding.mounts.map(mounted), 8))),
       finding.impact.jobs.length > 0 && entry("Jobs", jobs(finding)),
       finding.impact.nodes.length > 0 && entry("Nodes", el("dd", null, some(finding.impact.nodes.map((node) => viewLink("node", node)), 8))),
