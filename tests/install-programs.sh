@@ -42,6 +42,7 @@ slurmrestd slurmrestd
 slurm-wlm/auth_jwt.so slurm-wlm-jwt-plugin
 prometheus prometheus
 prometheus-alertmanager prometheus-alertmanager
+prometheus-node-exporter prometheus-node-exporter
 systemd-analyze systemd
 ibsim ibsim-utils
 umad2sim/libumad2sim.so libumad2sim0

@@ -47,9 +47,7 @@ def blind_spots(report: Report, *, of_setup: bool = True) -> list[str]:
     if all(target.kind == "jobs" for target in statuses):
         elsewhere = share.partial and (fabric.nodes or fabric.switches)
         return spots if elsewhere else ["no switch or node is configured, so nothing is watched"]
-    if pending := [
-        t.name for t, status in statuses.items() if status.pending and not (status.unpolled or status.no_worker)
-    ]:
+    if pending := [t.name for t, s in statuses.items() if s.pending and not (s.unpolled or s.no_worker or s.hidden)]:
         spots.append(f"still being discovered, and not yet watched: {hosts(pending)}")
     if dropped := [target.name for target, status in statuses.items() if status.no_worker]:
         spots.append(f"not watched until their worker is back: {hosts(dropped)}")

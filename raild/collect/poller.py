@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from raild.collect.file_budget import FileBudget, OutOfFiles
 from raild.collect.rate_limiter import RateLimiter
 from raild.config.targets import TargetSpec
-from raild.model.errors import RaildError, SourceError
+from raild.model.errors import OutOfSight, RaildError, SourceError
 from raild.model.events import Answer, Asked, Discovered, Event, Failed, Mishap, Polled
 from raild.model.inventory import Inventory
 from raild.model.link_health import HealthReport
@@ -94,7 +94,7 @@ class Poller:
         self._sweep_seconds = 0.0
         self._deadline = self.source.deadline or max(1.5 * interval, 30 if self.target.kind == "jobs" else 5)
         self._patience = max(3 * interval, patience)
-        self._discovery: asyncio.Task[str | None] | None = None
+        self._discovery: asyncio.Task[SourceError | None] | None = None
         self._discovered = False
         self._discoveries_due: list[float] = []
         self._failures = 0
@@ -215,9 +215,9 @@ class Poller:
 
     def _failed(self, started: float, error: BaseException) -> None:
         message, now = self._describe(error), time.monotonic()
-        unpolled = isinstance(error, OutOfFiles)
-        pending = unpolled or isinstance(error, _StillDiscovering)
-        self._apply(Failed(self.target, now, message, now - started, pending=pending, unpolled=unpolled))
+        unpolled, hidden = isinstance(error, OutOfFiles), isinstance(error, OutOfSight)
+        pending = unpolled or hidden or isinstance(error, _StillDiscovering)
+        self._apply(Failed(self.target, now, message, now - started, pending=pending, unpolled=unpolled, hidden=hidden))
         # The lack of open files is logged once, not for each target.
         self._set_error(message, quiet=unpolled)
 
@@ -250,7 +250,7 @@ class Poller:
         if not done:
             raise _StillDiscovering("discovery has not finished: it answers slowly, or raild is short of CPU")
         if problem := self._discovery.result():
-            raise SourceError(problem)
+            raise problem
         return await self._sweep()
 
     async def _sweep(self) -> Answer:
@@ -260,7 +260,7 @@ class Poller:
         except TimeoutError:
             raise SourceError(f"no complete answer within {self._deadline:g} s") from None
 
-    async def _discover(self) -> str | None:
+    async def _discover(self) -> SourceError | None:
         """Return why it failed, if it did."""
         limit = MAX_DISCOVERY_SECONDS if self.target.kind in ("switch", "subnet") else 4 * self._patience
         errors = list[BaseException]()
@@ -279,12 +279,12 @@ class Poller:
                 self._release_files()
         (error,) = errors
         if self._discovered and not isinstance(error, RaildError | TimeoutError):
-            return self._mishap("discovering it again", error)
+            return SourceError(self._mishap("discovering it again", error))
         late = isinstance(error, TimeoutError)
         problem = f"discovery did not finish within {limit:g} s" if late else self._describe(error)
         if self._discovered:
             log.warning("%s: keeping the last discovery: %s", self._label, problem)
-        return problem
+        return OutOfSight(problem) if isinstance(error, OutOfSight) else SourceError(problem)
 
     def follow_up(self) -> None:
         """A link that flaps moves the last follow-up back, but cannot make discoveries more frequent."""
@@ -300,7 +300,7 @@ class Poller:
             self._discoveries_due = self._discoveries_due[1:] or [now + self._target_spec.discovery_interval]
             self._discovery = asyncio.create_task(self._rediscover())
 
-    async def _rediscover(self) -> str | None:
+    async def _rediscover(self) -> SourceError | None:
         async with self._shared.rediscoveries:
             return await self._discover()
 

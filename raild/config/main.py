@@ -19,6 +19,7 @@ from raild.formats.yaml_document import Names, Section, refusal
 from raild.model.errors import ConfigError, FormatError, RaildError
 from raild.model.inventory import Declarations, Role, Subnet
 from raild.sources import registry, surprises
+from raild.sources.exporters.settings import ExporterSettings, PrometheusSettings
 from raild.sources.files import read_file
 from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.inventories import InventorySettings
@@ -115,6 +116,10 @@ class SwitchGroup(_sections_under("switches"), _Group):  # type: ignore[misc]
 class NodeGroup(_Group):
     ssh: SshSettings | None = None
     """The login. raild uses neither `~/.ssh/config` nor an SSH agent."""
+    exporters: ExporterSettings | None = None
+    """Reads the nodes' exporters in place of SSH. `exporters: {}` reads node_exporter alone."""
+    prometheus: PrometheusSettings | None = None
+    """Reads the exporters' series from a Prometheus in place of SSH."""
     sysfs: str = "/sys"
     """Where sysfs is on the node. The path may contain `{name}`."""
     roles: dict[str, Role] = {}  # noqa: RUF012
@@ -122,6 +127,17 @@ class NodeGroup(_Group):
     hca, its interface or its PCI address, and the first match counts."""
     collect: Parts = Parts()
     """Which tools raild may run on these nodes."""
+
+    @property
+    def over_ssh(self) -> bool:
+        return not (self.exporters or self.prometheus)
+
+    @model_validator(mode="after")
+    def _check_one_way(self) -> Self:
+        ways = [key for key in ("exporters", "prometheus") if getattr(self, key)]
+        if ways and (others := [*ways[1:], *sorted(self.model_fields_set & {"ssh", "sysfs", "collect"})]):
+            raise refusal(f"does not go with {ways[0]}; a group of nodes is read in one way", others[0])
+        return self
 
     @model_validator(mode="after")
     def _check_sysfs(self) -> Self:

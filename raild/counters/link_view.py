@@ -14,7 +14,7 @@ class LinkView:
         states: dict[Endpoint | None, bool] = {}
         for reading in readings:
             states.update(reading.states)  # type: ignore[arg-type]
-        self.says_up = states.get
+        self._states, self.says_up = states, states.get
 
     def link_up(self, link: Link) -> bool | None:
         """A link is down if either end says so, and unknown if neither has been heard."""

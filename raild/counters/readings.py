@@ -9,7 +9,7 @@ from raild.counters.layout import Floor
 from raild.counters.link_view import LinkView
 from raild.model import signals
 from raild.model.fabric import Link
-from raild.model.observation import Endpoint, Target
+from raild.model.observation import PROMETHEUS, Endpoint, Target
 from raild.model.signals import Signal
 from raild.model.subnet import UFM
 
@@ -46,7 +46,7 @@ class Readings:
                 self.links[target.name] = reading
             if now - reading.received <= STALE_INTERVALS * interval:
                 self.fresh.setdefault(target.name, []).append(reading)
-                if target.source == UFM:
+                if target.source in (UFM, PROMETHEUS):
                     self._sampled[target.name] = reading.time
 
     def source(self, endpoint: Endpoint | None, signal: Signal) -> Reading | None:
@@ -102,7 +102,7 @@ class Readings:
         return max((r.time for end in ends if end for r in self.fresh.get(end.device, ())), default=0.0)
 
     def rates_as_of(self, ends: Iterable[Endpoint | None]) -> float:
-        """Date a verdict on rates. UFM's rates stand until its next sample, however often link state is read."""
+        """Date a verdict on rates. UFM's and Prometheus's stand until the next sample."""
         ends = list(ends)
         sampled = (self._sampled[end.device] for end in ends if end and end.device in self._sampled)
         return max(sampled, default=0.0) or self.as_of(ends)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from raild.counters.history import CounterTracker, Reading
 from raild.counters.readings import STALE_INTERVALS
 from raild.counters.sampled import SampledCounterTracker
+from raild.counters.scraped import ScrapedCounterTracker
 from raild.detect.snapshot import Heard
 from raild.engine.evaluator import Facts
 from raild.engine.job_table import JobTable
@@ -22,7 +23,7 @@ from raild.model.grouping import grouped
 from raild.model.inventory import Declarations, Inventory, SwitchInventory
 from raild.model.job import JobList
 from raild.model.nvlink import NvlinkReport
-from raild.model.observation import Endpoint, Observation, Target, TargetStatus
+from raild.model.observation import PROMETHEUS, Endpoint, Observation, Target, TargetStatus
 from raild.model.routes import RouteReport
 from raild.model.shard import Depth, Shard, Share
 from raild.model.signals import UP
@@ -193,7 +194,8 @@ class Intake(PollPlan):
         if sample_interval and getattr(self._histories.get(seen.target), "sample_interval", None) != sample_interval:
             self._histories[seen.target] = SampledCounterTracker(self._config.interval, sample_interval)
         if seen.target not in self._histories:
-            self._histories[seen.target] = CounterTracker(self._config.interval, by_lane=self._config.by_lane)
+            tracker = ScrapedCounterTracker if seen.target.source == PROMETHEUS else CounterTracker
+            self._histories[seen.target] = tracker(self._config.interval, by_lane=self._config.by_lane)
         reading = self._readings[seen.target] = self._histories[seen.target].add(seen)
         self._speed_changes += reading.speed_changed
         return reading
@@ -210,10 +212,11 @@ class Intake(PollPlan):
                 last_attempt=event.time,
                 error=event.error,
                 duration_seconds=event.duration_seconds,
-                failures=self._targets[failed].failures + (not event.pending),
+                failures=self._targets[failed].failures + (event.hidden or not event.pending),
                 pending=event.pending,
                 unpolled=event.unpolled,
                 no_worker=event.no_worker,
+                hidden=event.hidden,
             )
 
     def facts(self, now: float, unix_time: float) -> Facts:

@@ -24,6 +24,10 @@ class SourceError(RaildError):
     """A target gave no usable answer."""
 
 
+class OutOfSight(SourceError):
+    """What raild reads a target through has failed, such as a jump host. That says nothing of the target."""
+
+
 @contextlib.contextmanager
 def prefixed(words: str) -> Iterator[None]:
     """Begin the message of a FormatError with these words, which name the file or the option that it is about."""

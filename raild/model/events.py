@@ -54,6 +54,8 @@ class Failed:
     unpolled: bool = False
     # The worker that polls it has died, or hangs.
     no_worker: bool = False
+    # What raild reads it through has failed, so it was not asked.
+    hidden: bool = False
 
 
 @dataclass(frozen=True)

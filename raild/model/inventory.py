@@ -148,6 +148,8 @@ class NodeInventory:
     management_functions: tuple[str, ...] = ()
     # These counters are not to be read again: all of an hca's, or HCA@FOLDER, or HCA@FILE.
     refused: tuple[str, ...] = ()
+    # It comes from exporters, which give no GUID, so only names join it to what the switches see.
+    exported: bool = False
 
 
 Inventory = SwitchInventory | NodeInventory

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from raild.model.signals import Scope, Signal
 
+# This source hands in samples that a Prometheus took, at its own pace and up to a scrape interval ago.
+PROMETHEUS = "prometheus"
+
 
 class Target(NamedTuple):
     """A target is one thing that is polled, with the protocol that polls it."""
@@ -102,6 +105,8 @@ class TargetStatus:
     unpolled: bool = False
     # The worker that polls it has died, or hangs.
     no_worker: bool = False
+    # What raild reads it through has failed. It is pending too, since it was not asked.
+    hidden: bool = False
 
     @property
     def failed(self) -> bool:

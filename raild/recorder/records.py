@@ -176,7 +176,7 @@ FIELDS: Mapping[type, str] = {
     RoutePoll: "target tables time received gaps",
     events.Configured: "declared targets interval by_lane stall_after",
     events.Discovered: "found source",
-    events.Failed: "target time error duration_seconds pending unpolled no_worker",
+    events.Failed: "target time error duration_seconds pending unpolled no_worker hidden",
     events.Mishap: "target what until",
     events.Asked: "device time patience",
     events.RanksObserved: "job ranks",

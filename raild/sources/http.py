@@ -35,19 +35,13 @@ RETRY_LACKING_SECONDS = 600
 _contexts: WeakValueDictionary[tuple[object, ...], ssl.SSLContext] = WeakValueDictionary()
 
 
-class LoginSettings(SectionWithSecrets):
-    """A server with TLS and basic authentication."""
-
+class BasicLogin(SectionWithSecrets):
     secrets: ClassVar[tuple[str, ...]] = ("password",)
 
-    port: Port | None = None
-    """The default is the port in `address`, or else the source's usual one."""
     user: str | None = None
     """The account, which needs only read access."""
     password: SecretStr | None = None
     """The account's password."""
-    tls: TlsSettings = TlsSettings()
-    """How to verify the server, and any client certificate."""
 
     @model_validator(mode="after")
     def _whole_login(self) -> Self:
@@ -64,6 +58,15 @@ class LoginSettings(SectionWithSecrets):
             return {}
         login = f"{self.user}:{self.password.get_secret_value()}"
         return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+
+
+class LoginSettings(BasicLogin):
+    """A server with TLS and basic authentication."""
+
+    port: Port | None = None
+    """The default is the port in `address`, or else the source's usual one."""
+    tls: TlsSettings = TlsSettings()
+    """How to verify the server, and any client certificate."""
 
 
 def check_url(url: str, advice: str, *, with_tls: bool, key: str = "url") -> None:
@@ -120,7 +123,7 @@ class HttpClient:
         return cls(f"https://{address}", tls, settings.headers, tls.name_for(name), max_bytes=MAX_SWITCH_REPLY_BYTES)
 
     async def request(self, path: str, body: object = None, *, merge: bool = False) -> Reply:
-        """Send a GET, or a POST of `body` as JSON. With `merge`, the body is a merge patch."""
+        """Send a GET, or a POST of `body` as JSON unless it is a form. With `merge`, the body is a merge patch."""
         async with self.stream(path, body, merge=merge) as response:
             content = bytearray()
             async for chunk in response.content.iter_any():
@@ -146,7 +149,8 @@ class HttpClient:
             async with self._session.request(
                 "GET" if body is None else "PATCH" if merge else "POST",
                 self.url + path,
-                json=body,
+                json=None if isinstance(body, aiohttp.FormData) else body,
+                data=body if isinstance(body, aiohttp.FormData) else None,
                 headers={**self._headers(), **({"Content-Type": "application/merge-patch+json"} if merge else {})},
                 server_hostname=self._server_name,
                 allow_redirects=False,

@@ -2,80 +2,24 @@
 
 import asyncio
 import contextlib
-import functools
-import os
 import time
-from pathlib import Path
-from typing import Self
 
 import asyncssh
-from pydantic import SecretStr, model_validator
 
-from raild.formats.yaml_document import refusal, refusing
 from raild.model.errors import SourceError
 from raild.model.names import printable
-from raild.sources.known_hosts import KnownHosts
-from raild.sources.settings import RelativePath, SectionWithSecrets, split_address
+from raild.sources.settings import split_address
 from raild.sources.shell import MAX_REPLY_BYTES, Reply, as_text
+from raild.sources.ssh_jump import jump_host
+from raild.sources.ssh_login import CONNECT_SECONDS
+from raild.sources.ssh_login import SshSettings as SshSettings
 
-CONNECT_SECONDS = 10
 # With this many commands that have outlived their deadline and a signal, no other is started.
 MAX_HUNG = 3
 # Those whose connection is lost may still hang. One more is tried after this time, which doubles each time.
 LOST_SECONDS, LONGEST_LOST_SECONDS = 10, 3600
 # The time that a killed command has to end, and between two checks that the host is still there.
 _GRACE_SECONDS = 1
-_STOCK_KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
-
-
-class SshSettings(SectionWithSecrets):
-    secrets = ("key", "passphrase", "password")
-
-    user: str | None = None
-    """The account. The default is the name of raild's own."""
-    key: SecretStr | None = None
-    """The private key, usually given as `key_file`. The default is the keys in `~/.ssh`."""
-    passphrase: SecretStr | None = None
-    """The key's passphrase."""
-    password: SecretStr | None = None
-    """The account's password."""
-    known_hosts: RelativePath | None = None
-    """The hosts' public keys, which are read again when the file changes. The default is the user's file and the
-    system's."""
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        try:
-            if self.key:
-                _private_key(self.key, self.passphrase)
-        except (ValueError, asyncssh.KeyEncryptionError):
-            raise refusal(
-                "the key is not an SSH private key, or needs its passphrase; a path goes under key_file"
-            ) from None
-        with refusing("known_hosts"):
-            self.host_keys()
-        return self
-
-    def host_keys(self) -> asyncssh.SSHKnownHosts:
-        stock = [path for path in map(os.path.expanduser, _STOCK_KNOWN_HOSTS) if os.path.exists(path)]
-        paths = [self.known_hosts] if self.known_hosts else list(map(Path, stock))
-        try:
-            return _known_hosts(tuple((path, path.stat().st_mtime_ns) for path in paths))
-        except OSError as error:
-            raise SourceError(f"cannot read {error.filename} ({error.strerror}); make it with ssh-keyscan") from None
-        except ValueError:
-            raise SourceError(f"{paths[0]} is not a known_hosts file; make it with ssh-keyscan") from None
-
-
-@functools.lru_cache(maxsize=16)
-def _private_key(key: SecretStr, passphrase: SecretStr | None) -> asyncssh.SSHKey:
-    return asyncssh.import_private_key(key.get_secret_value(), passphrase.get_secret_value() if passphrase else None)
-
-
-@functools.lru_cache(maxsize=16)
-def _known_hosts(files: tuple[tuple[Path, int], ...]) -> asyncssh.SSHKnownHosts:
-    """Parse the files once for each change, not once for each of a thousand nodes."""
-    return KnownHosts(path for path, _ in files)
 
 
 class _Command(asyncssh.SSHClientSession[bytes]):
@@ -112,6 +56,9 @@ class SshShell:
     def __init__(self, address: str, settings: SshSettings) -> None:
         self._host, self._port = split_address(address, 22)
         self._settings = settings
+        self._jump = jump_host(settings)
+        # This is the connection to the jump host that its own runs through.
+        self._tunnel: asyncssh.SSHClientConnection | None = None
         self._connection: asyncssh.SSHClientConnection | None = None
         self._connecting, self._closings = asyncio.Lock(), 0
         # Each ends when its command does, or the connection.
@@ -121,7 +68,6 @@ class SshShell:
         self._lost_seconds = LOST_SECONDS / 2
 
     async def run(self, command: str, stdin: str = "") -> Reply:
-        where = f"{self._host}:{self._port}"
         if self._hung and self._too_many_hang():
             await asyncio.wait(self._hung, timeout=_GRACE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if self._too_many_hang():
@@ -150,18 +96,18 @@ class SshShell:
             except asyncio.CancelledError:
                 self._abandon(connection, running)
                 raise
+            if reply.status is None and self._tunnel and self._tunnel.is_closed():
+                raise ConnectionResetError
             self._lost, self._lost_seconds = 0, LOST_SECONDS / 2
             return reply
-        except asyncssh.HostKeyNotVerifiable:
-            raise SourceError(
-                f"the host key of {where} is not the one in known_hosts, is not there, or is revoked; "
-                "verify it, then add it with ssh-keyscan"
-            ) from None
-        except asyncssh.PermissionDenied:
-            raise SourceError(f"{where} refused the login; check ssh.user and its key or password") from None
         except (OSError, asyncssh.Error) as error:
             self._hang_up()
-            raise SourceError(f"SSH to {where} failed: {printable(str(error)) or 'timed out'}") from None
+            raise self._explain(error) from None
+
+    def _explain(self, error: OSError | asyncssh.Error) -> SourceError:
+        where = f"{self._host}:{self._port}"
+        blamed = self._jump and self._tunnel and self._jump.fault(self._tunnel, error, where)
+        return blamed or self._settings.explain(error, where)
 
     def _too_many_hang(self) -> bool:
         may_try = not self._hung and time.monotonic() >= self._lost_at + self._lost_seconds
@@ -230,6 +176,8 @@ class SshShell:
     def close(self) -> None:
         self._closings += 1
         self._hang_up()
+        if self._jump:
+            self._jump.leave(self)
 
     def _hang_up(self) -> None:
         if self._connection:
@@ -240,24 +188,8 @@ class SshShell:
         closings = self._closings
         async with self._connecting:
             if self._connection is None or self._connection.is_closed():
-                settings = self._settings
-                default_keys = None if settings.password else ()
-                self._connection = await asyncssh.connect(
-                    self._host,
-                    self._port,
-                    # A ProxyCommand or a forwarding in ~/.ssh/config must not change what raild does.
-                    config=None,
-                    username=settings.user or (),
-                    client_keys=[_private_key(settings.key, settings.passphrase)] if settings.key else default_keys,
-                    password=settings.password.get_secret_value() if settings.password else None,
-                    known_hosts=settings.host_keys(),
-                    x509_trusted_certs=None,
-                    agent_path=None,
-                    gss_host=None,
-                    connect_timeout=CONNECT_SECONDS,
-                    # AES-GCM first: it costs a quarter less than ChaCha20 here.
-                    encryption_algs="^aes128-gcm@openssh.com",
-                )
+                tunnel = self._tunnel = await self._jump.connection(self) if self._jump else None
+                self._connection = await self._settings.connect(self._host, self._port, tunnel)
                 # Nobody would close a connection that was still being made when the shell was closed.
                 if closings != self._closings:
                     self._hang_up()

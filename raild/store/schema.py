@@ -38,7 +38,7 @@ FIELDS: Mapping[type, str] = {
     inventory.SwitchPort: "name aliases neighbors management",
     inventory.Neighbor: "chassis_id system_name port_id port_description",
     inventory.NodeInventory: "name hcas system_name gpus login_address gaps addresses nvlink gpu_addresses gpu_minors"
-    " boot management_functions refused",
+    " boot management_functions refused exported",
     inventory.Hca: "name ports pci guid link_layer bond_mode addresses gids gpu_distances away pcie",
     inventory.PcieLink: "address width speed_gts max_width max_speed_gts",
     inventory.NicPort: "name mac speed_bps seen_up neighbors",

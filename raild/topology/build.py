@@ -7,7 +7,7 @@ from itertools import chain
 from raild.formats.infiniband import descriptions
 from raild.model.fabric import Fabric, Link, Node, Switch
 from raild.model.inventory import Declarations, SwitchInventory
-from raild.topology import cables, hosts, nvlink, rails, subnets, tiers, units
+from raild.topology import cables, exported, hosts, nvlink, rails, subnets, tiers, units
 from raild.topology.identity import Directory
 from raild.topology.memory import Cable, KnownTopology
 
@@ -17,6 +17,7 @@ def build(declared: Declarations, memory: KnownTopology, *, settled: bool) -> tu
     by_guid = descriptions.switch_names(memory.surveys, declared.subnets)
     port_counts = subnets.port_counts(memory, by_guid)
     declared, gaps = subnets.without_labels(declared, port_counts)
+    known, memory = memory, exported.joinable(declared, memory)
     directory = Directory(declared, memory.inventories, by_guid.values())
     traced = cables.trace(memory, directory)
     surveyed = subnets.resolve(declared, memory, by_guid, directory)
@@ -41,7 +42,7 @@ def build(declared: Declarations, memory: KnownTopology, *, settled: bool) -> tu
     fabric = replace(assemble(list(map(surveyed.with_lids, nodes)), switches, speeds, names), gaps=tuple(gaps))
     tabled = (*(row.mounts for row in declared.cabling), *(cable.mounts for cable in declared.plan))
     fabric = fabric.with_mounts(chain(declared.mounts, *tabled))
-    return fabric, replace(memory, cables=traced, unit_names=names if settled else memory.unit_names)
+    return fabric, replace(known, cables=traced, unit_names=names if settled else memory.unit_names)
 
 
 def assemble(

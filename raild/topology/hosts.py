@@ -10,7 +10,7 @@ from raild.model.inventory import CablingRow, Declarations, Hca, NicPort, NodeIn
 from raild.model.names import natural
 from raild.model.observation import Endpoint, nic_port
 from raild.model.signals import Scope
-from raild.topology import islands, service_hosts
+from raild.topology import exported, islands, service_hosts
 from raild.topology.identity import Directory
 from raild.topology.memory import Cable, KnownTopology
 from raild.topology.subnets import Surveyed
@@ -59,6 +59,8 @@ def gather(
         inventory = memory.inventories.get(name)
         if name in surveyed.hcas and not (isinstance(inventory, NodeInventory) and inventory.hcas):
             inventory = NodeInventory(name, surveyed.hcas[name])
+        elif name in surveyed.hcas and isinstance(inventory, NodeInventory) and inventory.exported:
+            inventory = exported.with_surveyed(inventory, surveyed.hcas[name])
         if isinstance(inventory, NodeInventory):
             host = Host(inventory, observed[name], service=name in service)
             host.unidentified = surveyed.unidentified.get(name, "")
@@ -98,7 +100,9 @@ def _in_hosts_terms(host: Host, rows: list[CablingRow], directory: Directory) ->
     """A table may name an hca by its interface, or say mlx5_0 where the description says HCA-1."""
     hcas = host.inventory.hcas
     names = {name.lower(): hca.name for hca in hcas for name in (hca.name, *(port.name for port in hca.ports))}
-    if rows and not any(hca.pci for hca in hcas) and not any(row.hca.lower() in names for row in rows):
+    if host.inventory.exported and not any(port.name.isdigit() for hca in hcas for port in hca.ports):
+        names = exported.interfaces_tabled(rows, host.links.values(), names, directory) | names
+    elif rows and not any(hca.pci for hca in hcas) and not any(row.hca.lower() in names for row in rows):
         reached = {link.switch: link.lower.name for link in host.links.values()}
         here = [row for row in rows if directory.name(row.switch) in directory.surveyed_switches]
         theirs = sorted({row.hca.lower() for row in here}, key=natural)

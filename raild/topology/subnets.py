@@ -12,6 +12,7 @@ from raild.model.names import HostNames
 from raild.model.observation import Endpoint, nic_port, switch_port
 from raild.model.port_labels import port_numbers, unclear
 from raild.model.subnet import End, Member
+from raild.topology import exported
 from raild.topology.identity import Directory
 from raild.topology.memory import Cable, KnownTopology
 
@@ -116,14 +117,15 @@ def _identify(
             reasons[adapter] = reason
         else:
             host, hca = host_and_hca(adapter.description)
-            claims[adapter] = directory.name(host), hca or "hca"
+            host = directory.name(host)
+            claims[adapter] = host, exported.hca_described(nodes.get(host), hca or "hca")
     uses = Counter((*claim, adapter.number) for adapter, claim in claims.items())
     # Hosts cloned from one image share a name, and there is no telling which adapters are whose.
     cloned = {host for (host, _, _), count in uses.items() if count > 1}
     for adapter, (host, hca) in claims.items():
         if host in cloned or (host, hca, adapter.number) in used:
             reasons[adapter] = _SHARED
-        elif host in nodes and nodes[host].hcas and all(hca != known.name for known in nodes[host].hcas):
+        elif (node := nodes.get(host)) and node.hcas and not node.exported and all(hca != h.name for h in node.hcas):
             reasons[adapter] = _DISOWNED
         else:
             used.add((host, hca, adapter.number))

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 from raild.counters.link_view import LinkView
 from raild.counters.links import LinkState
 from raild.counters.readings import OVERDUE_INTERVALS, STALE_INTERVALS
+from raild.detect.evidence import outdated
 from raild.detect.snapshot import Snapshot
 from raild.model.fabric import Link, ends_of
 from raild.model.finding import Finding
@@ -60,13 +61,15 @@ def _cached(ask: Callable[Concatenate["Witnesses", _P], _T]) -> Callable[Concate
 
 
 class Witnesses(LinkView):
-    """This view takes only the devices that are not overdue."""
+    """This view takes only the devices that are not overdue, and no scraped state that events have overtaken."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.targets = grouped((target.name, target) for target in snapshot.targets)
         super().__init__(reading for device, reading in snapshot.readings.links.items() if self.answering(device))
         self.memo: dict[tuple[object, ...], Any] = {}
+        for end in list(outdated.ends(snapshot, self.says_up, self.answering)):
+            del self._states[end]
 
     def answering(self, device: str) -> bool:
         reading = self._snapshot.readings.links.get(device)

@@ -5,6 +5,7 @@ finding and not one for each target.
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,6 +37,8 @@ UNREACHABLE = Spec(
 - A target that answers but is slow to discover is only a note in `raild status`, until discovery gives up.
 - Losing {NEARLY_ALL:.0%} of the nodes, or of the switches, is one finding if there are at least {MANY}. So are the
   InfiniBand switches that lie beyond others that do not answer, and so is a fabric whose counters cannot be read.
+- Targets that are read through a Prometheus or a jump host that fails are one finding, and so are nodes of which
+  Prometheus has no usable sample. They are not silent, so no rule takes them for dead.
 - It folds into `monitor_blind`, or into the finding that says that the device is dead.
 - With no list of jobs, or one that is {scope.STALE_JOBS_INTERVALS:s} old, a dead node or a GPU's only link pages.
 """
@@ -70,6 +73,7 @@ LOGIN_INTERVALS = 12
 WORKER_HOLD_SECONDS, WORKER_LEAK = 90, 0.25
 
 _PLURALS = {"switch": "switches", "node": "nodes", "subnet": "subnets"}
+_HIDDEN_ID = finding_id(UNREACHABLE, "", "out of sight")
 
 
 def unreachable_id(target: Target) -> str:
@@ -103,11 +107,12 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         devices += subnets
         group_ids += tuple(finding_id(BLIND, subnet.name) for subnet in subnets)
         finding = _group_finding(snapshot, finding_id(BLIND), BLIND, devices)
-        if not by_kind["switch"] and not subnets:
+        if not by_kind["switch"] and not subnets and any(snapshot.targets[target].failed for target in devices):
             finding = _with_power_warning(snapshot, finding)
-        explains = (*group_ids, *map(unreachable_id, snapshot.targets))
+        explains = (*group_ids, _HIDDEN_ID, *map(unreachable_id, snapshot.targets))
         yield _group_verdict(snapshot, groups, finding, BLIND_HOLD, explains)
     yield from _open_files_verdicts(snapshot)
+    yield from _hidden_verdicts(snapshot)
     yield from _worker_verdicts(snapshot)
 
 
@@ -129,6 +134,26 @@ def _worker_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
         yield fault(finding, snapshot.now, WORKER_HOLD_SECONDS / snapshot.interval, leak=WORKER_LEAK)
     elif id in snapshot.open:
         yield unknown(id) if any(s.last_attempt is None for s in statuses.values()) else healthy(id, snapshot.now)
+
+
+def _hidden_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
+    statuses = snapshot.targets
+    if hidden := {target.name: status for target, status in statuses.items() if status.hidden}:
+        causes = {re.sub(r"\d+", "", s.error or ""): f"{name}: {s.error}" for name, s in reversed(hidden.items())}
+        finding = Finding(
+            _HIDDEN_ID,
+            UNREACHABLE,
+            Severity.WARNING,
+            f"raild cannot see {hosts(hidden)}, for a fault of what it reads through",
+            Where(),
+            tuple(causes.values())[-MANY:],
+            "Fix the cause above; `raild check --connect` tries again at once. The devices themselves may be well.",
+            reason="no_answer",
+        )
+        yield fault(finding, max(status.last_attempt or 0 for status in hidden.values()), UNREACHABLE_HOLD)
+    elif _HIDDEN_ID in snapshot.open:
+        tried = all(status.last_attempt is not None for status in statuses.values())
+        yield healthy(_HIDDEN_ID, snapshot.now) if tried else unknown(_HIDDEN_ID)
 
 
 def _open_files_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
@@ -180,13 +205,13 @@ def _subnet_verdicts(snapshot: Snapshot, subnet: Target, switches: list[Target])
     beyond = [target for target in lost if _neighbours_view(snapshot, target)[1:] == (0, 0)]
     blind_id, beyond_id = finding_id(BLIND, name), finding_id(UNREACHABLE, name, "beyond")
     own = [target for target in snapshot.targets_of("subnet") if target.name == name]
-    explains = (beyond_id, *map(unreachable_id, own + switches))
-    if status.last_attempt is None or status.pending:
+    explains = (beyond_id, _HIDDEN_ID, *map(unreachable_id, own + switches))
+    if status.last_attempt is None or (status.pending and not status.hidden):
         yield from (unknown(blind_id, explains), unknown(beyond_id))
         return
     names = hosts(target.name for target in lost)
     out_of_reach = f"{len(lost)} of {count(len(switches), 'switch', 'switches')} out of reach: {names}"
-    if status.failed or (len(lost) > 1 and len(switches) - len(lost) <= max(1, (1 - NEARLY_ALL) * len(switches))):
+    if status.error or (len(lost) > 1 and len(switches) - len(lost) <= max(1, (1 - NEARLY_ALL) * len(switches))):
         finding = Finding(
             blind_id,
             BLIND,
@@ -216,15 +241,17 @@ def _group_verdict(
     """Each kind of device must be lost: a unit that reboots takes most targets with it, but no switch."""
     statuses = [[snapshot.targets[target] for target in group] for group in groups]
     everyone = [status for group in statuses for status in group]
-    if all(sum(s.failed for s in group) >= NEARLY_ALL * len(group) for group in statuses):
-        return fault(finding, max(s.last_attempt or 0 for s in everyone if s.failed), hold, explains)
+    # Hidden targets count towards blindness. Short of that, they have a finding of their own.
+    lost = [[s for s in group if s.failed or (s.hidden and finding.kind == BLIND)] for group in statuses]
+    if all(len(own) >= NEARLY_ALL * len(group) for own, group in zip(lost, statuses, strict=True)):
+        return fault(finding, max(s.last_attempt or 0 for own in lost for s in own), hold, explains)
     if any(sum(s.up for s in group) > (1 - NEARLY_ALL) * len(group) for group in statuses):
         return healthy(finding.id, max(s.last_attempt or 0 for s in everyone if s.up))
     return unknown(finding.id, explains)
 
 
 def _group_finding(snapshot: Snapshot, id: str, kind: str, targets: list[Target]) -> Finding:
-    silent = [target for target in targets if snapshot.targets[target].failed]
+    silent = [target for target in targets if (status := snapshot.targets[target]).failed or status.hidden]
     examples = {target.source: target for target in reversed(silent)}
     kinds = Counter(target.kind for target in targets)
     what = " and ".join(count(number, name, _PLURALS[name]) for name, number in kinds.items())

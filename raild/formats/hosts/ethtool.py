@@ -42,6 +42,8 @@ _BNXT = {
 }
 # rx_bytes is the wire on bnxt_en, but on mlx5 it is the kernel's own traffic, which leaves out RDMA.
 _BNXT_MARK = "rx_total_frames:"
+# These patterns match every name that `parse` looks at.
+NAMES = (*_MLX5, *_BNXT, _BNXT_MARK.rstrip(":"))
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -56,6 +56,8 @@ _INFINIBAND = {
     "link_downed": (signals.LINK_DOWNS, 8),
     "local_link_integrity_errors": (signals.INTEGRITY_ERRORS, 4),
 }
+# These are all the counters that are read below a port's folder.
+PORT_FILES = (*(file.path for files in _FILES.values() for file in files), *(f"counters/{n}" for n in _INFINIBAND))
 # A data counter stops here where there are no extended ones.
 _PEGGED = 2**32 - 1
 # Adapters that can run at HDR or faster count waits in ticks of 64 bits. A slower link says nothing of its adapter.

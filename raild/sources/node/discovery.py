@@ -15,7 +15,7 @@ from raild.sources.node.report import PCI_ADDRESS, Report
 
 # These are NVIDIA, AMD, and Intel Gaudi. The display controller of a BMC has the same PCI class.
 _NVIDIA = "0x10de"
-_GPU_VENDORS = (_NVIDIA, "0x1002", "0x1da3")
+GPU_VENDORS = (_NVIDIA, "0x1002", "0x1da3")
 _INFINIBAND_CLASS = "0x0207"
 
 
@@ -108,7 +108,7 @@ class Discovery:
             # nvidia-smi numbers GPUs in PCI order, but only those that it can reach.
             addresses = self._gpus([_NVIDIA])
             return matrix.gpus, addresses if len(addresses) == len(matrix.gpus) else (), matrix.distances
-        if not (addresses := self._gpus(_GPU_VENDORS)):
+        if not (addresses := self._gpus(GPU_VENDORS)):
             return (() if "bus/pci/devices" in self._files else None), (), {}
         gpus, distances = [self._place(pci_folder(address)) for address in addresses], {}
         for device in self.devices:

@@ -1,0 +1,1 @@
+"""Nodes read from node_exporter, rdma_exporter and dcgm-exporter, directly or through a Prometheus."""
