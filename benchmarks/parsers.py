@@ -16,7 +16,7 @@ from pysnmp.proto.api import v2c
 from raild.config.main import Settings
 from raild.config.web_config import WebSettings
 from raild.formats import drain_ledger, fabric_document, fabric_files, health_files, quantities, when, yaml_document
-from raild.formats.hosts import ethtool, gpu_matrix, lldpctl, nvidia_smi, rdma
+from raild.formats.hosts import ethtool, exposition, gpu_matrix, lldpctl, nvidia_smi, rdma
 from raild.formats.infiniband import iblinkinfo, node_name_map, perfquery, ufm_telemetry
 from raild.formats.inventories import parse_sinfo, parse_slurm_nodes, parse_target_groups
 from raild.formats.logs import nccl_log
@@ -38,6 +38,8 @@ from raild.formats.tables import cabling_table, plan
 from raild.model.observation import Observation, Target
 from raild.sim import eapi, node, nvue
 from raild.sim.cluster import Cluster
+from raild.sources.exporters import discovery as exported
+from raild.sources.exporters.series import Scrape
 from raild.sources.gnmi.client import read_leaves
 from raild.sources.gnmi.mirror import Mirror, Notification
 from raild.sources.gnmi.tables import OPENCONFIG, SONIC
@@ -175,6 +177,20 @@ def _traps():
     ]
     kinds = v2c.SNMPv2TrapPDU, v2c.InformRequestPDU
     return [make(kind=kind, rows=rows) for make in (wire.v2c_reply, wire.v3_reply) for kind in kinds]
+
+
+_EXPORTED = """\
+rdma_port_info{device="mlx5_0",port="1",netdev="ens1",state="ACTIVE",link_speed="400 Gb/sec",pci_addr="0000:1a:00.0"} 1
+rdma_port_xmit_data_total{device="mlx5_0",port="1"} 1e+12
+node_infiniband_state_id{device="mlx5_0",port="1"} 4
+node_network_info{address="02:00:00:00:00:01",device="ens1",operstate="up"} 1
+node_network_speed_bytes{device="ens1"} 5e+10
+node_pcidevice_info{segment="0000",bus="1b",device="00",function="0",class_id="0x030200",vendor_id="0x10de"} 1
+"""
+
+
+def _exported(page):
+    return exported.Discovery(Scrape(exposition.parse(page, r"\w+")), {}, None).inventory("gpu1")
 
 
 def _simulated(kind):
@@ -367,6 +383,7 @@ PARSERS = {
         lambda: [{"nodes": [{"name": "a", "state": ["DRAIN"]}]}],
     ),
     "ethtool": (text(ethtool.parse), lambda: files("corpus/host/ethtool/*")),
+    "exporters": (text(_exported), lambda: [_EXPORTED]),
     "lldpctl": (text(lldpctl.parse), lambda: files("corpus/host/lldp/*")),
     "rdma": (text(rdma.count_queue_pairs), lambda: files("corpus/host/rdma/res*")),
     "ras": (text(nccl_ras.parse), lambda: files("corpus/host/nccl-ras/*.json")),

@@ -61,7 +61,7 @@ def form(kind: Any, paths: dict[type[Section], str]) -> str:
     inside = list(parts(kind))
     if inner := section_in(kind):
         return f"[section](#{paths[inner].replace('.', '')})"
-    if get_origin(kind) is dict:
+    if dict in map(get_origin, inside):
         return "mapping"
     if choices := [choice for part in inside if get_origin(part) is Literal for choice in get_args(part)]:
         return code(choices)
@@ -84,6 +84,8 @@ def default(field: FieldInfo) -> str:
         return "required"
     if isinstance(value, Section | SecretStr) or value in (None, "", (), {}):
         return ""
+    if isinstance(value, tuple):
+        return code(value)
     if isinstance(value, float):
         return next(f"`{value / size:g}{unit}`" for unit, size in UNITS.items() if value % size == 0)
     if hasattr(value, "human_readable"):

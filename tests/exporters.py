@@ -130,7 +130,7 @@ class ExportedRig(Rig):
         if self.hidden or page.off:
             return self.engine.apply(Failed(page.target, self.now, "no", pending=self.hidden, hidden=self.hidden))
         page.last_inventory = self.engine.plan.memory.inventories.get(name)
-        if found := now(page.discover()):
+        if (not page._inventory or self.now % (3 * INTERVAL) <= INTERVAL) and (found := now(page.discover())):
             self.engine.apply(Discovered(found))
         return self.engine.apply(Polled(replace(now(page.sweep()), received=self.now)))
 

@@ -2,10 +2,12 @@
 
 import pytest
 
+from raild.check.connection import _has
 from raild.model import signals
 from raild.model.fabric import Basis
 from raild.model.inventory import CablingRow
 from raild.model.observation import nic
+from raild.sources.exporters.source import JOINED
 from tests.exporters import ExportedRig
 from tests.rig import GIGABIT
 
@@ -25,18 +27,20 @@ BY_DEVICE, BY_NUMBER, BY_CHANCE = "mlx5_{}".format, lambda gpu: f"HCA-{gpu + 1}"
     ],
 )
 def test_a_dead_leaf_is_the_only_finding_and_names_its_ranks(gives, scrape_seconds, described, counted, basis):
-    rig = ExportedRig(gives, scrape_seconds, described).load(100).run(15)
+    rig = ExportedRig(gives, scrape_seconds, described).load(100).run(7 + scrape_seconds // 10)
     assert rig.kinds_ever == []
     nics = rig.fabric.nodes["gpu2"].nics
     assert {(n.rail, n.links[0].switch, n.rail_basis) for n in nics} == {(r, f"leaf{r + 1}", basis) for r in range(4)}
     rate = rig.report.snapshot.readings.rate(nics[0].endpoint, signals.TRANSMIT_BYTES)
     assert rate == (pytest.approx(100 * GIGABIT, rel=0.01) if counted else None)
+    given = _has(rig.target("gpu2"), rig.report.snapshot, rig.engine.saved())
+    assert given[JOINED] == (counted or "netclass" in gives)
 
     rig.off.add("leaf3")
     found = rig.load(0).run(3).finding
     assert (found.kind, found.where.switch, found.impact.jobs[0].ranks) == ("leaf_down", "leaf3", (2, 6, 10, 14))
-    rig.run(7).off.clear()
-    assert rig.load(100).run(9).kinds == []
+    rig.run(1 + scrape_seconds // 10).off.clear()
+    assert rig.load(100).run(3 + scrape_seconds // 10).kinds == []
     assert rig.kinds_ever == ["leaf_down"]
 
 

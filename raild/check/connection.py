@@ -15,11 +15,12 @@ from raild.engine.engine import Engine, Saved
 from raild.formats.fabric_document import Document, outline
 from raild.formats.wording import count, hosts
 from raild.model.events import Configured
-from raild.model.inventory import Declarations
+from raild.model.inventory import Declarations, NodeInventory
 from raild.model.kinds import Need
 from raild.model.names import HostNames
 from raild.model.observation import Target
 from raild.model.subnet import UFM
+from raild.sources.exporters.source import JOINED
 from raild.sources.registry import SOURCES
 from raild.sources.spec import Offer
 
@@ -146,4 +147,9 @@ def _has(target: Target, snapshot: Snapshot, saved: Saved) -> dict[str, bool]:
         for series, valid in zip(reading.layout.series, reading.valid, strict=True)
         if valid
     }
-    return SOURCES[target.source].given(seen, saved.memory.inventories.get(target.name))
+    inventory = saved.memory.inventories.get(target.name)
+    given = SOURCES[target.source].given(seen, inventory)
+    if isinstance(inventory, NodeInventory) and inventory.exported and (node := snapshot.fabric.nodes.get(target.name)):
+        cabled = {nic.hca for nic in node.nics if nic.gpus and any(link.switch for link in nic.links)}
+        given |= {JOINED: cabled <= {hca.name for hca in inventory.hcas}} if cabled else {}
+    return given

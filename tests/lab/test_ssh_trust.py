@@ -115,7 +115,8 @@ def descendants(pid):
     return [found for child in children for found in (child, *descendants(child))]
 
 
-async def test_one_connection_carries_all_and_its_silence_hides_the_nodes(hosts):
+async def test_one_connection_carries_all_and_its_silence_hides_the_nodes(hosts, monkeypatch):
+    monkeypatch.setattr("raild.sources.ssh_jump.SILENT_SECONDS", 1.5)
     jump = hosts.server["jump"]
     settings, logins = login(hosts, jump={"address": hosts.address["jump"]}), jump.output.count("Accepted")
     shells = [SshShell(hosts.address["node"], settings.model_copy()) for _ in range(3)]

@@ -152,3 +152,10 @@ OFFERS = {name: OVER_SSH[name]._replace(fix=fix) for name, fix in _FIXES.items()
     name: Offer(need, "raild reads this from no exporter; it takes SSH", shown=lambda _: False)
     for name, need in _NEVER.items()
 }
+# Only the map shows this one.
+JOINED = "its NICs' place on the map"
+OFFERS[JOINED] = Offer(
+    Need.NIC_STATE | Need.RDMA_BYTES | Need.CNP | Need.ACK_TIMEOUTS,
+    "the switches know its NICs by other names than the exporters do, so what is read of them is not used; on "
+    f"InfiniBand, let rdma-ndd set node descriptions such as `gpu001 mlx5_0`; {_JOIN}",
+)
