@@ -98,3 +98,9 @@ def test_a_cabling_table_joins_what_the_names_do_not(gives):
         (rail, f"leaf{rail + 1}", Basis.DECLARED) for rail in range(4)
     ]
     assert rig.kinds_ever == []
+
+
+def test_the_two_ports_of_a_card_back_each_other_though_no_pci_address_says_so():
+    rig = ExportedRig("node netclass", layout="dual_leaf", dual="functions").load(100).run(3)
+    rig.off.add("leaf1")
+    assert (rig.run(3).finding.kind, rig.finding.severity) == ("leaf_down", "warning")

@@ -1,13 +1,18 @@
 """What is read from the exporters' series, and the settings that lead to them."""
 
+import contextlib
 import json
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from raild.config.main import load
 from raild.formats.hosts import exposition
 from raild.model.errors import ConfigError
 from raild.model.inventory import Distance
+from raild.sources.exporters.direct import DirectNode
+from raild.sources.exporters.settings import ExporterSettings
 from raild.sources.exporters.source import FAILED_COLLECTOR
 from tests.exporters import Page, line, now, pci_line
 
@@ -154,3 +159,31 @@ def test_bad_settings(tmp_path, monkeypatch, group, message):
     (tmp_path / "raild.yml").write_text(json.dumps({"nodes": [{"names": "gpu1"} | group]}))
     with pytest.raises(ConfigError, match=message):
         load(tmp_path / "raild.yml")
+
+
+async def test_three_exporters_make_one_node_and_a_lesser_one_loses_only_its_part():
+    pages = {
+        "port": line("node_scrape_collector_success", collector="netclass") + interface("ens1"),
+        "rdma_port": info(),
+        "dcgm_port": line("DCGM_FI_DEV_GPU_UTIL", pci_bus_id="00000000:1B:00.0"),
+    }
+    asked, ports = [], {}
+    async with contextlib.AsyncExitStack() as stack:
+        for key in pages:
+
+            async def answer(request, key=key):
+                asked.append((key, request.headers["Authorization"], request.query.getall("collect[]", [])))
+                return web.Response(text=pages[key])
+
+            (app := web.Application()).router.add_get("/metrics", answer)
+            ports[key] = (await stack.enter_async_context(TestServer(app, host="127.0.0.1"))).port
+        source = DirectNode("gpu1", f"127.0.0.1:{ports['port']}", ExporterSettings(**ports, token="secret"), 10)
+        stack.push_async_callback(source.close)
+        node = await source.discover()
+        assert (node.gpus, node.hcas[0].ports[0].mac) == (("0000:1b:00.0",), "02:00:00:00:00:01")
+        asked.clear()
+        pages["port"] = "<html>"
+        seen = await source.sweep()
+        assert asked == [("rdma_port", "Bearer secret", []), ("port", "Bearer secret", ["stat", "netclass", "ethtool"])]
+        assert seen.valid.all() and "none of node_exporter's series" in seen.gaps[0]
+        assert await source.discover() is None

@@ -132,6 +132,10 @@ class NodeGroup(_Group):
     def over_ssh(self) -> bool:
         return not (self.exporters or self.prometheus)
 
+    @property
+    def reads_nvlink(self) -> bool:
+        return self.over_ssh and self.collect.reads_nvlink
+
     @model_validator(mode="after")
     def _check_one_way(self) -> Self:
         ways = [key for key in ("exporters", "prometheus") if getattr(self, key)]
@@ -381,7 +385,7 @@ def of_groups(settings: Settings) -> dict[str, Any]:
         "switches": tuple(name for group in settings.switches for name in group.names),
         "nodes": tuple(name for group in settings.nodes for name in group.names),
         "roles": {name: group.roles for group in settings.nodes if group.roles for name in group.names},
-        "nvlink_off": frozenset(n for group in settings.nodes if not group.collect.reads_nvlink for n in group.names),
+        "nvlink_off": frozenset(n for group in settings.nodes if not group.reads_nvlink for n in group.names),
     }
 
 

@@ -19,6 +19,11 @@ def _numbered(hca: Hca) -> bool:
     return all(port.name.isdigit() for port in hca.ports)
 
 
+def only_interfaces(node: NodeInventory) -> bool:
+    """Tell whether nothing but the names of its interfaces shows which NICs are the two ports of one card."""
+    return node.exported and not any(hca.pci or _numbered(hca) for hca in node.hcas)
+
+
 def joinable(declared: Declarations, memory: KnownTopology) -> KnownTopology:
     """LLDP knows a NIC by its interface, so leave out the nodes that name none and that nothing else can join."""
     if declared.subnets or not declared.switches:

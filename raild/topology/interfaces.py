@@ -1,4 +1,4 @@
-"""Find the cards of a node that only the switches' LLDP shows, from the names of its interfaces."""
+"""Find the cards of a node that shows no PCI addresses, from the names of its interfaces."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,8 @@ def card_name(interface: str) -> str:
 
 def cards(host: Host, hcas: Iterable[Hca]) -> list[Card]:
     """The ports of one card serve one GPU, unless the node is cabled as if each had a GPU of its own."""
-    wires, switches = len(host.links), len({link.switch for link in host.links.values()})
+    reached = [link.switch for link in host.links.values() if link.switch]
+    wires, switches = len(reached), len(set(reached))
     apart = wires in GPU_COUNTS and switches in (1, wires)
-    in_order = sorted(hcas, key=lambda hca: natural(hca.name))
-    return list(map(tuple, grouped((hca.name if apart else card_name(hca.name), hca) for hca in in_order).values()))
+    named = sorted(((hca.ports[0].name, hca) for hca in hcas), key=lambda pair: natural(pair[0]))
+    return list(map(tuple, grouped((name if apart else card_name(name), hca) for name, hca in named).values()))

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from raild.model.fabric import Basis, Nic, Node
 from raild.model.inventory import Hca, Role
 from raild.model.observation import nic_port
-from raild.topology import interfaces
+from raild.topology import exported, interfaces
 from raild.topology.affinity import Affinity, Card, by_distance, cards
 from raild.topology.guesses import Guess, Subject, guess, spellings
 from raild.topology.hosts import Host
@@ -39,7 +39,8 @@ def assign(hosts: list[Host], roles: Mapping[str, Mapping[str, Role]], planes: M
 
 
 def _cards(host: Host, hcas: Iterable[Hca]) -> list[Card]:
-    return interfaces.cards(host, hcas) if host.basis is Basis.ASSUMED else cards(hcas)
+    by_name = host.basis is Basis.ASSUMED or exported.only_interfaces(host.inventory)
+    return interfaces.cards(host, hcas) if by_name else cards(hcas)
 
 
 def _declared_roles(host: Host, patterns: Mapping[str, Role]) -> dict[str, Role]:
