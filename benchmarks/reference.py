@@ -18,9 +18,12 @@ from types import SimpleNamespace
 import asyncssh
 import numpy as np
 
+from raild.sim import entity_sensors
 from raild.sim import node as node_reports
 from raild.sim import switch as switch_mibs
+from raild.sim.fec import BINS
 from raild.sim.hardware import NIC_BPS, Device, Hca, Port, connect
+from raild.sim.modules import DR4, LANES
 from raild.sim.snmp_agent import COUNTER32, COUNTER64, INTEGER, SEQUENCE, Agent, _decode, _encode
 from raild.sim.traffic import Column
 from raild.sources.node.source import SCRIPT
@@ -30,6 +33,7 @@ GPUS, NODES, PORTS = 8, 32, 64
 QUEUE_PAIRS, CHANNELS = 16, 63
 _ARISTA = (1, 3, 6, 1, 4, 1, 30065, 3)
 _OWN = (1, 3, 6, 1, 2, 1, 2)
+_SERIAL = "SERIAL"
 _STARTED = time.monotonic()
 
 
@@ -77,8 +81,39 @@ def cluster_at(second):
         counters[:, column] = sent / 1e7
     changed = np.full(PORTS, -3600.0)
     return SimpleNamespace(
-        now=second, pace=1, counters=counters, changed_at=changed, queue_pairs=lambda _: {"RTS": QUEUE_PAIRS}
+        now=second,
+        pace=1,
+        counters=counters,
+        changed_at=changed,
+        queue_pairs=lambda _: {"RTS": QUEUE_PAIRS},
+        uptime=lambda _: 86400 + second,
+        count=lambda *_: 0,
+        fresh_optics=lambda: optics_at(second),
     )
+
+
+def optics_at(second):
+    """Every port has a healthy module with four lanes, whose raw BER is 1e-9."""
+    lanes = np.arange(PORTS * LANES).reshape(PORTS, LANES)
+    ripple = np.sin(lanes + second // 60) / 20
+    return SimpleNamespace(
+        now=second,
+        parts=[DR4] * PORTS,
+        serials=[f"{_SERIAL}{row:02}" for row in range(PORTS)],
+        celsius=45 + ripple[:, 0],
+        receive_dbm=ripple - 0.5,
+        transmit_dbm=ripple + 0.5,
+        bias_milliamps=70 + ripple,
+        raw_errors=(100 + lanes % 7) * (86400 + second),
+        codewords=np.zeros((PORTS, BINS + 1), dtype=int),
+        cleared=np.zeros(PORTS),
+    )
+
+
+def with_own_serials(text, device):
+    """The length stays, so this works on an encoded reply too."""
+    old, new = _SERIAL, f"S{device.number:05}"
+    return text.replace(old, new) if isinstance(text, str) else text.replace(old.encode(), new.encode())
 
 
 def second():
@@ -98,13 +133,17 @@ def full_mib(switch, now):
     return mib
 
 
+def module_mib(switch, now):
+    return entity_sensors.mib(optics_at(now), switch)
+
+
 class Alike(Agent):
     """Its own agent answers for LLDP and the switch's name, and one that all share for the rest."""
 
     def __init__(self, switch, shared):
         own = {oid: value for oid, value in switch_mibs.mib(cluster_at(0), switch).items() if oid < _OWN}
         super().__init__(COMMUNITY, lambda: own)
-        self._shared = shared
+        self._shared, self._switch = shared, switch
 
     def answer(self, data):
         ((_, message),) = _decode(data)
@@ -115,9 +154,12 @@ class Alike(Agent):
         if b"\x28\xc4\x62\x01" in question or b"\x2b\x06\x01\x02\x01\x01\x05" in question:
             return super().answer(data)
         header = _encode(*version) + _encode(*community)
-        return _encode(
-            SEQUENCE, header + _encode(0xA2, request_id + self._shared(header, kind, question, second() // 2 * 2))
-        )
+        # ENTITY-MIB, ENTITY-SENSOR-MIB and Arista's limits.
+        if re.search(rb"\x2b\x06\x01\x02\x01[\x2f\x63]|\x81\xea\x71\x03\x0c", question):
+            rows = with_own_serials(self._shared["modules"](header, kind, question, second() // 60 * 60), self._switch)
+        else:
+            rows = self._shared["counters"](header, kind, question, second() // 2 * 2)
+        return _encode(SEQUENCE, header + _encode(0xA2, request_id + rows))
 
 
 async def serve_switches(switches, _):
@@ -125,11 +167,18 @@ async def serve_switches(switches, _):
     @functools.cache
     def shared_by(ports_up):
         model = next(s for s in switches if sum(p.up for p in s.ports) == ports_up)
-        mib_at = functools.lru_cache(maxsize=1)(functools.partial(full_mib, model))
-        agent = Agent(COMMUNITY, lambda: mib_at(second() // 2 * 2))
+        return {
+            "counters": cached(functools.partial(full_mib, model)),
+            "modules": cached(functools.partial(module_mib, model)),
+        }
 
-        @functools.lru_cache(maxsize=1024)
-        def shared(header, kind, question, _):
+    def cached(mib):
+        mib_at = functools.lru_cache(maxsize=1)(mib)
+        agent = Agent(COMMUNITY, None)
+
+        @functools.lru_cache(maxsize=4096)
+        def shared(header, kind, question, now):
+            agent._view = functools.partial(mib_at, now)
             reply = agent.answer(_encode(SEQUENCE, header + _encode(kind, _encode(INTEGER, 0) + question)))
             return list(_decode(next(_decode(reply))[1]))[2][1][3:]
 
@@ -170,11 +219,12 @@ async def serve_nodes(nodes, folder):
     async def answer(node, process):
         await process.stdin.read()
         command = process.command
-        report = (
-            swept(command, second() * (" sweep " in command))
-            if " discover " not in command
-            else node_reports.report(cluster_at(0), node, command)
-        )
+        if " discover " in command or " health " in command:
+            report = with_own_serials(node_reports.report(cluster_at(second()), node, command), node)
+            # Sweeps are the first node's, and show its boot.
+            report = report.replace(f"boot_id\t{node.name}-", f"boot_id\t{nodes[0].name}-")
+        else:
+            report = swept(command, second() * (" sweep " in command))
         process.stdout.write(report)
         process.exit(0)
 

@@ -1,4 +1,7 @@
-"""What the daemon costs on the reference fabric, scraped every interval: `python -m benchmarks.scale [UNITS...]`."""
+"""What the daemon costs on the reference fabric, scraped every interval: `python -m benchmarks.scale [UNITS...]`.
+
+CPU and memory are given for the daemon and then for each worker.
+"""
 
 import argparse
 import contextlib
@@ -9,7 +12,9 @@ import itertools
 import json
 import os
 import resource
+import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -20,8 +25,8 @@ from tests.corpus import ROOT
 from tests.lab.daemon import Raild
 from tests.lab.programs import Process, wait_for
 
-INTERVAL, WARM_UP = 10, 4
-COLUMNS = "GPUs|Switches|Series|First full map|CPU a sweep|Peak memory|First byte|Whole scrape|Longest stall"
+INTERVAL, RELEASE = 10, "14976ab"
+COLUMNS = "GPUs|Workers|Series|First full map|CPU a sweep|Peak memory|First byte|Whole scrape|Longest stall"
 
 
 def cpu_seconds(pid):
@@ -31,6 +36,15 @@ def cpu_seconds(pid):
 
 def peak_megabytes(pid):
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def family(pid):
+    """The daemon, and then its workers."""
+    return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+
+
+def added(values, form):
+    return " + ".join(format(value, form) for value in values)
 
 
 def connected(raild):
@@ -67,28 +81,92 @@ def stalls(raild):
 
 
 @contextlib.contextmanager
-def served(folder, units):
+def served(folder, units, root=ROOT):
     with contextlib.ExitStack() as stack:
         kinds = ("switches", "nodes")
         command = [sys.executable, "-m", "benchmarks.reference", folder, units]
-        servers = [Process([*command, kind], folder / f"{kind}.log", {"PYTHONPATH": str(ROOT)}) for kind in kinds]
+        servers = [Process([*command, kind], folder / f"{kind}.log", {"PYTHONPATH": str(root)}) for kind in kinds]
         for server in servers:
             stack.callback(server.stop)
-        wait_for(lambda: all("serving" in server.output for server in servers), "the simulator", 180)
+        for server in servers:
+            wait_for(lambda server=server: "serving" in server.output or server.popen.poll(), "the simulator", 180)
+            assert server.popen.poll() is None, server.output
         targets = {kind: json.loads((folder / f"{kind}.json").read_text()) for kind in kinds}
-        # A job on each two units; the last takes the odd one too.
-        names = [group["names"] for group in targets["nodes"]]
-        starts = [*range(0, len(names) - NODES, 2 * NODES), len(names)]
-        jobs = [{"job_id": str(start), "nodes": names[start:end]} for start, end in itertools.pairwise(starts)]
-        (folder / "jobs.yml").write_text(json.dumps(jobs))
-        yield targets | {"jobs": {"file": "jobs.yml"}}
+        yield targets | {"jobs": write_jobs(folder, [group["names"] for group in targets["nodes"]])}
 
 
-def measure(folder, units, options):
-    with served(folder, units) as targets:
+def write_jobs(folder, names):
+    """There is a job on each two units; the last takes the odd one too."""
+    starts = [*range(0, len(names) - NODES, 2 * NODES), len(names)]
+    jobs = [{"job_id": str(start), "nodes": names[start:end]} for start, end in itertools.pairwise(starts)]
+    (folder / "jobs.yml").write_text(json.dumps(jobs))
+    return {"file": "jobs.yml"}
+
+
+class Scrapes:
+    """There is one each interval, as Prometheus makes them."""
+
+    def __init__(self, raild):
+        self._raild, self._due = raild, time.monotonic()
+
+    def make(self, count):
+        made = []
+        for _ in range(count):
+            with connected(self._raild) as connection:
+                made.append(timed(connection, "/metrics"))
+            self._due += INTERVAL
+            time.sleep(max(self._due - time.monotonic(), 0))
+        return made
+
+    @contextlib.contextmanager
+    def going_on(self, count=3):
+        thread = threading.Thread(target=self.make, args=[count])
+        thread.start()
+        yield
+        thread.join()
+
+
+def scrape_cells(scrapes, waits):
+    """Return the series, and the worst of the first byte, the whole scrape and the stall."""
+    text = gzip.decompress(scrapes[-1][2])
+    first, last = (max(scrape[n] for scrape in scrapes) for n in (0, 1))
+    series = format(text.count(b"\n") - text.count(b"\n#") - 1, ",")
+    return series, f"{first * 1e3:.0f} ms", f"{last:.1f} s", f"{max(waits) * 1e3:.0f} ms"
+
+
+def complain(status):
+    trouble = [f["summary"] for f in status["findings"] if f["severity"] != "info"]
+    trouble += [f"{t['target']}: {t['error'] or t['gaps']}" for t in status["targets"] if t["error"] or t["gaps"]]
+    if trouble:
+        print(f"{len(trouble)} faults on a healthy fabric, such as: {trouble[0]}", file=sys.stderr)
+
+
+def add_lengths(parser):
+    parser.add_argument("--warm-up", type=int, default=30, help="after 30 sweeps, every module has been read once")
+    parser.add_argument("--sweeps", type=int, default=30, help="30 make one round of discoveries and of modules")
+
+
+def print_heading(columns):
+    print(f"| {' | '.join(columns.split('|'))} |\n{'|--:' * len(columns.split('|'))}|", flush=True)
+
+
+def released(folder):
+    """Return the source of the release that is measured against. Its own simulator serves it the same fabric."""
+    archive = subprocess.run(
+        ["git", "-C", ROOT, "archive", RELEASE, "raild", "benchmarks"], capture_output=True, check=True
+    ).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder / "released", filter="tar")
+    return folder / "released"
+
+
+def measure(folder, units, options, variant):
+    root = released(folder) if variant == "released" else ROOT
+    with served(folder, units, root) as targets:
         began = time.monotonic()
         settings = targets | {"interval": INTERVAL} | ({"metrics": {"lean": True}} if options.lean else {})
-        with Raild(folder, settings) as raild:
+        settings |= {"workers": int(variant)} if variant.isdigit() else {}
+        with Raild(folder, settings, env={"PYTHONPATH": str(root)}) as raild:
             pid = raild.process.popen.pid
             print(f"{units} units: raild is process {pid}, in {folder}", file=sys.stderr)
 
@@ -99,57 +177,38 @@ def measure(folder, units, options):
             wait_for(whole, "every target", 600)
             mapped, outline = time.monotonic() - began, raild.api("status")["fabric"]
             assert (outline["nodes"], outline["leaves"], outline["rails"]) == (units * NODES, units * GPUS, GPUS)
-            scrapes, start = [], time.monotonic()
-
-            def sweeps(count):
-                for _ in range(count):
-                    with connected(raild) as connection:
-                        scrapes.append(timed(connection, "/metrics"))
-                    time.sleep(max(start + len(scrapes) * INTERVAL - time.monotonic(), 0))
-
-            sweeps(WARM_UP)
-            before, since = cpu_seconds(pid), time.monotonic()
+            scrapes, pids = Scrapes(raild), family(pid)
+            scrapes.make(options.warm_up)
+            before, since = list(map(cpu_seconds, pids)), time.monotonic()
             with stalls(raild) as waits:
-                sweeps(options.sweeps)
-            cpu = (cpu_seconds(pid) - before) * INTERVAL / (time.monotonic() - since)
-            memory, status = peak_megabytes(pid), raild.api("status")
-    text = gzip.decompress(scrapes[-1][2])
-    trouble = [f["summary"] for f in status["findings"] if f["severity"] != "info"]
-    trouble += [f"{t['target']}: {t['error'] or t['gaps']}" for t in status["targets"] if t["error"] or t["gaps"]]
-    if trouble:
-        print(f"{len(trouble)} faults on a healthy fabric, such as: {trouble[0]}", file=sys.stderr)
-    first, last = (max(scrape[n] for scrape in scrapes[WARM_UP:]) for n in (0, 1))
-    row = [
-        f"{units * NODES * GPUS:,}",
-        outline["switches"],
-        format(text.count(b"\n") - text.count(b"\n#") - 1, ","),
-        f"{mapped:.0f} s",
-        f"{cpu:.2f} s",
-        f"{memory:.0f} MB",
-        f"{first * 1e3:.0f} ms",
-        f"{last:.1f} s",
-        f"{max(waits) * 1e3:.0f} ms",
-    ]
-    return row, cpu, memory
+                measured = scrapes.make(options.sweeps)
+            share = INTERVAL / (time.monotonic() - since)
+            cpu = [(cpu_seconds(pid) - was) * share for pid, was in zip(pids, before, strict=True)]
+            memory = list(map(peak_megabytes, pids))
+            complain(raild.api("status"))
+    series, *times = scrape_cells(measured, waits)
+    size = f"{units * NODES * GPUS:,}", variant if variant == "released" else str(len(pids) - 1), series
+    return [*size, f"{mapped:.0f} s", f"{added(cpu, '.2f')} s", f"{added(memory, '.0f')} MB", *times], sum(cpu)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("units", type=int, nargs="*", default=[3, 30, 32])
-    parser.add_argument("--sweeps", type=int, default=30, help="30 make one round of discoveries")
+    parser.add_argument("units", type=int, nargs="*", default=[32])
+    add_lengths(parser)
+    parser.add_argument("--workers", default="released,0,default", help="a run for each: released, default or a number")
     parser.add_argument("--lean", action="store_true")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    print(f"| {' | '.join(COLUMNS.split('|'))} |\n{'|--:' * len(COLUMNS.split('|'))}|")
-    costs = {}
+    print_heading(COLUMNS)
     for units in options.units:
-        # Raild prints its log as it stops.
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            row, *costs[units] = measure(Path(folder), units, options)
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-    for units in (units for units in costs if 10 * units in costs):
-        cpu, memory = (large / small for small, large in zip(costs[units], costs[10 * units], strict=True))
-        print(f"\nFrom {units} units to {10 * units}: {cpu:.1f} times the CPU, and {memory:.1f} times the memory.")
+        costs = {}
+        for variant in options.workers.split(","):
+            # Raild prints its log as it stops.
+            with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+                row, costs[variant] = measure(Path(folder), units, options, variant)
+            print(f"| {' | '.join(row)} |", flush=True)
+        if base := costs.pop("released", None):
+            print("\nCPU against the release:", "; ".join(f"workers {v}, {cpu / base:.2f}" for v, cpu in costs.items()))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 from collections import Counter
+from operator import methodcaller
 from pathlib import Path
 
 import aiohttp
@@ -96,6 +97,10 @@ async def test_answers_are_the_same_with_workers_and_one_that_dies_or_hangs_reso
         def lost(report):
             assert [finding.id for finding in report.findings] == [dead_leaf[0][0]]
             return {target.name for target, status in report.snapshot.targets.items() if status.no_worker}
+
+        for daemon in (alone, divided):
+            poller = daemon._schedule.poller_of(Target("leaf01", "snmp", "switch"))
+            assert await poller.ask(methodcaller("ports_at", [1002])) == ["swp2"]
 
         killed, stopped = divided._schedule.workers
         os.kill(killed.pid, signal.SIGKILL)

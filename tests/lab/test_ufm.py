@@ -65,7 +65,9 @@ def test_shards_read_their_own_switches_and_one_reports_a_dead_leaf(tmp_path, fr
         shards = {}
         for index, own in shares.items():
             (folder := tmp_path / str(index)).mkdir()
-            raild = Raild(folder, {"infiniband": settings, "shard": {"index": index, "count": 4}})
+            raild = Raild(
+                folder, {"infiniband": settings, "shard": {"index": index, "count": 4}, "workers": index // 2}
+            )
             shards[index] = stack.enter_context(raild)
             wait_for(lambda raild=raild, own=own: counted(ready(raild)) == own, f"the counters of shard {index}")
         commands = (tmp_path / "commands").read_text().splitlines()
