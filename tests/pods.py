@@ -75,6 +75,31 @@ def mpi_v2(launcher, *nodes, gpus=0, as_worker=False, name="a"):
     return [first, *(pod(f"{name}-worker-{n}", nodes[n], owner("MPIJob", name), x) for n, x in enumerate(indexed))]
 
 
+def leader_worker(*nodes, group=0, **options):
+    """The leader belongs to the set's StatefulSet, and the workers to one that has the leader's name."""
+    prefix, leader = "leaderworkerset.sigs.k8s.io/", f"a-{group}"
+    size = {"annotations": {f"{prefix}size": str(len(nodes))}}
+
+    def member(index):
+        labels = {f"{prefix}name": "a", f"{prefix}group-index": str(group), f"{prefix}worker-index": str(index)}
+        name, parent = (f"{leader}-{index}", leader) if index else (leader, "a")
+        return pod(name, nodes[index], owner("StatefulSet", parent), labels, metadata=size, **options)
+
+    return list(map(member, range(len(nodes))))
+
+
+def volcano(task, *nodes, first_rank=0, world=0, env=None, **options):
+    """The pods of one task. With `world`, they have what the pytorch plugin sets."""
+    owners = [owner("Job", "a")[0] | {"apiVersion": "batch.volcano.sh/v1alpha1"}]
+
+    def member(index):
+        labels = {"volcano.sh/job-name": "a", "volcano.sh/task-spec": task, "volcano.sh/task-index": str(index)}
+        plugin = {"RANK": str(first_rank + index), "WORLD_SIZE": str(world), "MASTER_ADDR": "a-master-0.a"}
+        return pod(f"a-{task}-{index}", nodes[index], owners, labels, env=plugin if world else env, **options)
+
+    return list(map(member, range(len(nodes))))
+
+
 def batch(name, size, labels=None, owners=(), spec=None, **options):
     about = {"name": name, "namespace": "ml", "uid": f"uid-{name}", "labels": labels or {}, "ownerReferences": owners}
     pods = {"metadata": {"labels": labels or {}}, "spec": template(**options)}

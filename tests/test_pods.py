@@ -15,7 +15,22 @@ from raild.model.observation import Target, nic
 from raild.store.archive import StoredArchive
 from raild.store.state import StateFile
 from tests import corpus, rig
-from tests.pods import child, claim, claiming, indexed, jobs_of, mpi_v1, mpi_v2, node, owner, pod, pytorch, replica
+from tests.pods import (
+    child,
+    claim,
+    claiming,
+    indexed,
+    jobs_of,
+    leader_worker,
+    mpi_v1,
+    mpi_v2,
+    node,
+    owner,
+    pod,
+    pytorch,
+    replica,
+    volcano,
+)
 
 JOB = "ml/PyTorchJob/a"
 MANY = [f"n{n}" for n in range(12, 0, -1)]
@@ -76,6 +91,22 @@ ORDERS = {
         "JobSet",
         ["n2", "n1"],
     ),
+    "Volcano's pytorch plugin, with tasks of any name": (
+        [*volcano("z", "n13", world=13), *volcano("b", *MANY, first_rank=1, world=13)],
+        "VolcanoJob",
+        ["n13", *MANY],
+    ),
+    "Volcano's master and workers": (
+        [*volcano("master", "n3"), *volcano("worker", "n1", "n2")],
+        "VolcanoJob",
+        ["n3", "n1", "n2"],
+    ),
+    "Volcano's mpi plugin": (
+        [*volcano("master", "n3", env={"MPI_HOST": "a-worker-0.a"}), *volcano("worker", "n2", "n1")],
+        "VolcanoJob",
+        ["n2", "n1"],
+    ),
+    "one Volcano task has GPUs": ([*volcano("ps", "cpu", gpus=0), *volcano("train", *MANY)], "VolcanoJob", MANY),
     "bare pod": ([pod("a", "n1")], "Pod", ["n1"]),
 }
 
@@ -108,6 +139,14 @@ DISORDERS = {
     "a work queue": (indexed("n1", "n2", spec={"completions": 50}), "all run at once"),
     "not indexed": (indexed("n1", "n2", spec={"completionMode": "NonIndexed"}), "not indexed"),
     "the Job cannot be read": (indexed("n1", "n2")[1:], "has not read"),
+    "a group lacks its last worker": (leader_worker("n1", "n2", "n3")[:2], "pending or missing"),
+    "a group lacks its leader": (leader_worker("n1", "n2", "n3")[1:], "pending or missing"),
+    "a leader with no GPU": ([leader_worker("cpu", "n1", gpus=0)[0], leader_worker("cpu", "n1")[1]], "no GPUs"),
+    "Volcano's master is missing": (volcano("worker", "n1", "n2", first_rank=1, world=3), "pending or missing"),
+    "Volcano's last worker is missing": (volcano("master", "n1", world=2), "pending or missing"),
+    "a Volcano task has a gap": (volcano("w", "n1", "n2", "n3")[::2], "pending or missing"),
+    "Volcano's tasks have no order": ([*volcano("actor", "n1"), *volcano("critic", "n2")], "among its tasks"),
+    "one RANK for all": (volcano("w", "n1", "n2", env={"RANK": "0", "MASTER_ADDR": "a"}), "of their own"),
     "another kind": ([pod(n, n, owner("RayCluster", "a")) for n in ("n1", "n2")], "RayCluster"),
     "resource claims": (pytorch("n1", "n2", gpus=0, resourceClaims=[{"name": "gpus"}]), "resource claims"),
 }
@@ -118,6 +157,14 @@ def test_no_order_is_guessed(case):
     objects, reason = DISORDERS[case]
     (job,) = jobs_of(objects)
     assert job.rank_basis == "unknown" and reason in job.pods.disorder
+
+
+def test_each_group_of_a_leader_worker_set_is_a_job_that_may_be_idle():
+    jobs = jobs_of([*leader_worker(*MANY), *leader_worker("n21", "n20", group=1)])
+    assert [(job.job_id, job.nodes, job.rank_basis, job.pods.service) for job in jobs] == [
+        ("ml/LeaderWorkerSet/a-0", MANY, "assumed", True),
+        ("ml/LeaderWorkerSet/a-1", ["n21", "n20"], "assumed", True),
+    ]
 
 
 def test_job_with_no_completions_lacks_no_pod():

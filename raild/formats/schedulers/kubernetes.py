@@ -19,6 +19,8 @@ _GPU_FRACTION = re.compile(r"nvidia\.com/gpu(mem|cores).*")
 # Other drivers serve NICs, or the NVLink domains of compute-domain.nvidia.com.
 _NVIDIA_DRIVER, _AMD_DRIVER = "gpu.nvidia.com", "gpu.amd.com"
 _KUBEFLOW, _JOBSET = "training.kubeflow.org/", "jobset.sigs.k8s.io/"
+_LWS, _VOLCANO = "leaderworkerset.sigs.k8s.io/", "volcano.sh/"
+LEADER_WORKER_SET, VOLCANO_JOB = "LeaderWorkerSet", "VolcanoJob"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _OPERATORS = {"pytorchjob-controller": "PyTorchJob", "mpijob-controller": "MPIJob", "mpi-operator": "MPIJob"}
 # torchrun heeds a node's own rank only under its static backend.
@@ -53,6 +55,10 @@ class Pod(NamedTuple):
     minors: tuple[int, ...] | None = None
     # This is why it is no use to count its GPUs off as ranks.
     disorder: str = ""
+    # In a Volcano job that gives its pods no RANK, this is the task within which `place` counts.
+    task: str = ""
+    # This is how many pods its LeaderWorkerSet's group has, or its Volcano job's WORLD_SIZE.
+    size: int | None = None
 
 
 class BatchJob(NamedTuple):
@@ -130,7 +136,9 @@ def read_pod(pod: Object) -> Pod | None:
     kind, name, owner, place = _membership(metadata)
     gpus, sliced, claims = _gpus(spec)
     leader = place == 0 and kind in _OPERATORS.values()
-    if status.get("phase") in ("Succeeded", "Failed") or not (gpus or claims or leader):
+    # A pod with no GPU is kept if it may take a place among the ranks.
+    counted = leader or kind in (LEADER_WORKER_SET, VOLCANO_JOB)
+    if status.get("phase") in ("Succeeded", "Failed") or not (gpus or claims or counted):
         return None
     containers = [c for c in spec["containers"] if _gpus({"containers": [c]})[0]] or spec["containers"]
     # Of two with one name, the later counts.
@@ -141,6 +149,15 @@ def read_pod(pod: Object) -> Pod | None:
     if leader and env.get("NVIDIA_VISIBLE_DEVICES") == "":
         # So the operators mark a launcher that is not in the hostfile.
         gpus, claims = 0, False
+    task, size = "", whole_number(_mark(metadata, f"{_LWS}size"))
+    if kind == VOLCANO_JOB:
+        # The pytorch plugin numbers the pods of both tasks. The mpi plugin's hosts leave out the pod that lists them.
+        if (rank := whole_number(env.get("RANK"))) is not None and env.get("MASTER_ADDR"):
+            place, size = rank, whole_number(env.get("WORLD_SIZE"))
+        elif "MPI_HOST" in env or not (gpus or claims):
+            return None
+        else:
+            task = _mark(metadata, f"{_VOLCANO}task-spec") or "default"
     return Pod(
         job_id=_id(metadata, kind, name),
         kind=kind,
@@ -158,6 +175,8 @@ def read_pod(pod: Object) -> Pod | None:
         processes=_torchrun_number("nproc_per_node", command, env),
         elastic=bool(_RENDEZVOUS.search(command)),
         claims=_claim_names(pod) if claims else (),
+        task=task,
+        size=size,
     )
 
 
@@ -181,6 +200,14 @@ def _membership(metadata: Object) -> tuple[str, str, str, int | None]:
     index = whole_number(metadata.get("annotations", {}).get(_INDEX, labels.get(_INDEX)))
     if jobset := labels.get(f"{_JOBSET}jobset-name"):
         return "JobSet", jobset, "", index
+    if (leaders := labels.get(f"{_LWS}name")) and (group := labels.get(f"{_LWS}group-index")):
+        # The leaders' StatefulSet lasts as long as the set does, while the workers' is made anew with each leader.
+        index = whole_number(labels.get(f"{_LWS}worker-index"))
+        return LEADER_WORKER_SET, f"{leaders}-{group}", uid if index == 0 else "", index
+    if kind == "Job" and parent.get("apiVersion", "").startswith("batch.volcano.sh/"):
+        # A pod is named JOB-TASK-INDEX, which serves where a release does not mark the index.
+        index = whole_number(_mark(metadata, f"{_VOLCANO}task-index") or metadata["name"].rpartition("-")[2])
+        return VOLCANO_JOB, name, uid, index
     operator = _OPERATORS.get(labels.get(f"{_KUBEFLOW}operator-name"))
     if kind not in _OPERATORS.values() and operator and f"{_KUBEFLOW}job-name" in labels:
         # The launcher of a v2beta1 MPIJob belongs to a Job of its own.
@@ -199,6 +226,10 @@ def _kubeflow_place(suffix: str, labels: dict[str, str]) -> int | None:
     if role.lower() in ("master", "launcher"):
         return 0
     return number + 1 if role.lower() == "worker" and (number := whole_number(index)) is not None else None
+
+
+def _mark(metadata: Object, key: str) -> str:
+    return str(metadata.get("annotations", {}).get(key) or metadata.get("labels", {}).get(key, ""))
 
 
 def _controller(metadata: Object) -> Object:

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from raild.formats.schedulers.kubernetes import BatchJob, Claim, Node, Pod
+from raild.formats.schedulers.kubernetes import LEADER_WORKER_SET, VOLCANO_JOB, BatchJob, Claim, Node, Pod
 from raild.formats.wording import count
 from raild.model.grouping import grouped
 from raild.model.job import Allocation, Job, Numbering, Pods
 from raild.model.names import natural, natural_uncached
 
 _ABSENT = "some of its pods are pending or missing"
-_SERVICES = ("ReplicaSet", "StatefulSet", "DaemonSet")
+_SERVICES = ("ReplicaSet", "StatefulSet", "DaemonSet", LEADER_WORKER_SET)
 _NO_LEADER = {"PyTorchJob": "it has no master with GPUs", "MPIJob": "its launcher is not running"}
 
 
@@ -53,11 +53,11 @@ def _allocation(pod: Pod, *, shared: bool) -> Allocation:
 def _current(pods: list[Pod]) -> list[Pod]:
     """Leave out those that linger: a pod on a dead node terminates for ever, beside its successor."""
     staying = [pod for pod in pods if not pod.terminating]
-    owners, places = {pod.owner for pod in staying} - {""}, {(pod.parent, pod.place) for pod in staying}
+    owners, places = {pod.owner for pod in staying} - {""}, {(pod.parent, pod.task, pod.place) for pod in staying}
 
     def replaced(pod: Pod) -> bool:
         of_a_namesake = bool(owners) and pod.owner not in ("", *owners)
-        return of_a_namesake or (pod.place is not None and (pod.parent, pod.place) in places)
+        return of_a_namesake or (pod.place is not None and (pod.parent, pod.task, pod.place) in places)
 
     return [pod for pod in pods if not (pod.terminating and replaced(pod))]
 
@@ -65,7 +65,9 @@ def _current(pods: list[Pod]) -> list[Pod]:
 def _job(pods: list[Pod], children: list[BatchJob], offered: Mapping[str, int]) -> Job:
     places = {child.uid: child.place or 0 for child in children}
     running = [pod for pod in pods if pod.running]
-    running.sort(key=lambda pod: (places.get(pod.parent, 0), pod.place or 0, natural(pod.node), pod.gpus))
+    running.sort(
+        key=lambda pod: (places.get(pod.parent, 0), pod.task != "master", pod.place or 0, natural(pod.node), pod.gpus)
+    )
     working, together = [pod for pod in running if pod.gpus], Counter[str]()
     for pod in working:
         together[pod.node] += pod.gpus
@@ -94,7 +96,7 @@ def _job(pods: list[Pod], children: list[BatchJob], offered: Mapping[str, int]) 
 def _disorder(pods: Sequence[Pod], running: Sequence[Pod], children: Sequence[BatchJob]) -> str:
     """Say why the running pods, in their order, are not the ranks from 0."""
     kind, places = pods[0].kind, [pod.place for pod in running]
-    if kind not in (*_NO_LEADER, "Job", "JobSet", "Pod"):
+    if kind not in (*_NO_LEADER, "Job", "JobSet", "Pod", LEADER_WORKER_SET, VOLCANO_JOB):
         return f"raild knows of no order among the pods of a {kind}"
     if len(running) < len(pods):
         return _ABSENT
@@ -105,11 +107,27 @@ def _disorder(pods: Sequence[Pod], running: Sequence[Pod], children: Sequence[Ba
         if places != list(range(first, first + len(places))) or len(places) < max(p.peers or 0 for p in pods):
             return _ABSENT
         reason = _NO_LEADER[kind] if first or (kind == "PyTorchJob" and not running[0].gpus) else ""
+    elif kind in (LEADER_WORKER_SET, VOLCANO_JOB):
+        reason = _group_disorder(running) or _other_world(running)
     else:
         reason = ("" if kind == "Pod" else _batch_disorder(running, children)) or _other_world(running)
     if reason != _ABSENT and any(pod.elastic for pod in pods) and (reason or len(pods) > 1):
         return "torchrun's rendezvous deals out its ranks"
     return reason
+
+
+def _group_disorder(running: Sequence[Pod]) -> str:
+    """Each task counts its pods from 0, and a group that has no tasks counts them all."""
+    tasks = grouped((pod.task, pod.place) for pod in running)
+    if len(tasks) > 1 and set(tasks) != {"master", "worker"}:
+        return "raild knows of no order among its tasks"
+    if any(None in places or len(set(places)) < len(places) for places in tasks.values()):
+        return "its pods do not each have a number of their own"
+    if any(places != list(range(len(places))) for places in tasks.values()):
+        return _ABSENT
+    if len(running) < (running[0].size or 0):
+        return _ABSENT
+    return "" if all(pod.gpus for pod in running) else "its leader or another of its pods has no GPUs"
 
 
 def _other_world(running: Sequence[Pod]) -> str:
