@@ -6,7 +6,8 @@ metadata:
   name: raild-drain
   namespace: raild
 ---
-# All runs share the breaker through this, and the daemon reads their actions from it.
+# All runs share the breaker through this, and the daemon reads their actions from it. If you move or rename
+# it, tell the daemon in jobs.kubernetes.drain_ledger.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -5,12 +5,12 @@
 set -eu
 
 if [ "${1-}" = conda ]; then
-    packages='kubernetes-server=1.34.3 etcd=3.4.16'
+    packages='kubernetes-server=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0'
     # micromamba takes a prefix with no slash for a name.
     prefix=$(cd "$(dirname "$0")/.." && pwd)/.programs
     [ "$(cat "$prefix/installed" 2>/dev/null)" != "$packages" ] || exit 0
     if ! command -v micromamba >/dev/null; then
-        echo "The Kubernetes tests need kube-apiserver and etcd. With micromamba on the path, this installs them."
+        echo "The Kubernetes tests need kube-apiserver, etcd and helm. With micromamba on the path, this installs them."
         exit
     fi
     rm -rf "$prefix"

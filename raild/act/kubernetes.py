@@ -31,8 +31,8 @@ def standing(node: Mapping[str, Any]) -> Standing:
 class Kubernetes:
     name = KUBERNETES
 
-    def __init__(self, client: HttpClient) -> None:
-        self._client = client
+    def __init__(self, client: HttpClient, config_map: str) -> None:
+        self._client, self._config_map = client, config_map
 
     async def standings(self) -> Mapping[str, Standing]:
         found: dict[str, Standing] = {}
@@ -55,9 +55,9 @@ class Kubernetes:
         return await ledger.ask(self._client, f"{path}?fieldManager={MANAGER}", patch) is not None
 
     async def ledger(self) -> Versioned:
-        return await ledger.read(self._client)
+        return await ledger.read(self._client, self._config_map)
 
     async def swap(self, new: Ledger, version: str) -> str | None:
         patch = {"metadata": {"resourceVersion": version}, "data": {ledger.KEY: drain_ledger.dump(new)}}
-        stored = await ledger.ask(self._client, ledger.PATH, patch)
+        stored = await ledger.ask(self._client, ledger.path_of(self._config_map), patch)
         return str(stored["metadata"]["resourceVersion"]) if stored else None

@@ -64,6 +64,7 @@ def ledgers(state: AppState) -> Document:
     known = state.drains.ledgers if state.drains else {}
     return {
         "ledgers": {name: [drain_ledger.dump(ledger), version] for name, (ledger, version) in known.items()},
+        "config_map": state.drains.config_map if state.drains else None,
         "problems": dict(state.drains.problems)
         if state.drains
         else dict.fromkeys((SLURM, KUBERNETES), "it has no state directory"),

@@ -61,11 +61,13 @@ def drain(
         from raild.act.kubernetes import Kubernetes
         from raild.act.run import Run
         from raild.act.slurm import Slurm
+        from raild.sources.kubernetes import ledger
         from raild.sources.kubernetes.settings import KubernetesSettings
 
         client = KubernetesSettings.model_construct(kubeconfig=kubeconfig).client() if KUBERNETES in names else None
         slurm = Slurm(lambda: _ledger(url, SLURM), lambda old, new: order(url, "drain", old, ledger=new)["version"])
-        run = Run(Kubernetes(client) if client else slurm, seen, asked, user_name(), most, well_seconds)
+        own = Kubernetes(client, ask(url, "ledgers").get("config_map") or ledger.DEFAULT) if client else slurm
+        run = Run(own, seen, asked, user_name(), most, well_seconds)
         try:
             if client and apply:
                 # Unless the daemon follows the ledger, no action would reach history, and the breaker could not alert.

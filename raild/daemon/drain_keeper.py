@@ -23,6 +23,11 @@ class DrainKeeper:
         self.ledgers: Mapping[str, Versioned] = {}
         self.problems: Mapping[str, str] = dict.fromkeys((SLURM, KUBERNETES), "the daemon is starting")
 
+    @property
+    def config_map(self) -> str:
+        settings = getattr(self._config().settings.jobs, KUBERNETES, None)
+        return str(settings.drain_ledger) if settings else ledger.DEFAULT
+
     async def between(self, start: float, end: float) -> list[tuple[str, Deed]]:
         return await asyncio.to_thread(self._store.between, start, end)
 
@@ -56,7 +61,7 @@ class DrainKeeper:
             self.ledgers = {SLURM: self.ledgers[SLURM]}
             raise RaildError("the daemon's configuration has no jobs.kubernetes section")
         async with contextlib.aclosing(await asyncio.to_thread(settings.client)) as client:
-            found = await ledger.read(client)
+            found = await ledger.read(client, settings.drain_ledger)
         if found != self.ledgers.get(KUBERNETES):
             await self._keep(KUBERNETES, found)
 

@@ -52,5 +52,9 @@ class DrainLog(Protocol):
     ledgers: Mapping[str, Versioned]
     problems: Mapping[str, str]
 
+    @property
+    def config_map(self) -> str:
+        """Return the namespace and name of the ConfigMap that holds Kubernetes' ledger."""
+
     async def between(self, start: float, end: float) -> list[tuple[str, Deed]]:
         """Return the deeds of a span with their schedulers, oldest first."""

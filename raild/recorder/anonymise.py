@@ -60,7 +60,8 @@ _NAMES = _places(
     Allocation="node",
     JobList="drained",
     Window="user",
-    Settings="cluster user address via server_name context namespaces url external_url listen selector tenant",
+    Settings="cluster user address via server_name context namespaces url external_url listen selector tenant "
+    "drain_ledger",
 )
 _DESCRIPTIONS = _places(Member="description", Subnet="descriptions")
 # A detector puts names here, and also words of its own, which a job or a domain may happen to be called too.

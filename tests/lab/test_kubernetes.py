@@ -7,17 +7,20 @@ import signal
 import pytest
 import yaml
 
+from raild import __version__
 from raild.cli.init import init as write_starter
 from raild.config.inventory import first_rolls, inventories_of
 from raild.config.main import load
 from raild.model.errors import SourceError
-from raild.sources.kubernetes import mirror
+from raild.sources.kubernetes import mirror, settings
 from raild.sources.kubernetes.source import KubernetesSource
 from tests.corpus import ROOT
+from tests.grafana import BOARDS
 from tests.lab.daemon import Raild, init, samples
 from tests.lab.draining import watched
 from tests.lab.kubernetes import Kubernetes
-from tests.lab.programs import wait_for
+from tests.lab.programs import need, run, wait_for
+from tests.lab.replay import rules
 from tests.pods import batch, child, claim, claiming, mpi_v1, mpi_v2, no_cluster_of_this_machine, node, pod, pytorch  # noqa: F401
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -61,15 +64,22 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
+def rights(cluster, token, namespace):
+    review = {"spec": {"namespace": namespace}}
+    found = cluster.do("POST", "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", review, token)["status"]
+    allowed = {(r, v) for rule in found["resourceRules"] for r in rule["resources"] for v in rule["verbs"]}
+    # Every account may ask about itself.
+    return {(r, v) for r, v in allowed if not r.startswith("selfsubject")}
+
+
+def token_of(cluster, namespace, account):
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+    return cluster.do("POST", path, {"spec": {}})["status"]["token"]
+
+
 def test_account_can_read_what_it_needs_and_write_nothing(cluster):
     for namespace in ("ml", "raild"):
-        review = {"spec": {"namespace": namespace}}
-        rules = cluster.do("POST", "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", review, cluster.token)
-        allowed = {
-            (r, v) for rule in rules["status"]["resourceRules"] for r in rule["resources"] for v in rule["verbs"]
-        }
-        # Every account may ask about itself.
-        assert {(r, v) for r, v in allowed if not r.startswith("selfsubject")} == {
+        assert rights(cluster, cluster.token, namespace) == {
             (resource, verb) for resource in ("pods", "jobs", "nodes", "resourceclaims") for verb in ("list", "watch")
         } | {("namespaces", "get")}
     for request in (
@@ -189,16 +199,107 @@ async def test_claims_with_and_without_the_right_to_read_them(cluster, accounts,
     assert shipped.gaps == () and "may not list /apis/resource.k8s.io/v1/resourceclaims" in earlier.gaps[0]
 
 
-def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, tmp_path):
-    names, pods = [f"gpu00{n}" for n in range(1, 5)], "/api/v1/namespaces/default/pods"
+VALUES = {
+    "config": {
+        "cluster": "prod-a",
+        "switches": [
+            {
+                "names": "leaf1",
+                "address": "127.0.0.1",
+                "snmp": {"version": "2c", "community_file": "secrets/community"},
+            }
+        ],
+        "cabling": "cabling.csv",
+    },
+    "files": {"cabling.csv": "node,hca,gpu_index,switch,port\ngpu1,mlx5_0,0,leaf1,swp1\n"},
+    "existingSecret": "logins",
+    "ingress": {"host": "raild.example", "tlsSecret": "tls"},
+    "drain": {"enabled": True},
+}
+
+
+def helm(cluster, verb, *options, check=True):
+    (values := cluster.folder / "values.yml").write_text(json.dumps(VALUES))
+    env = {"HOME": str(cluster.folder), "KUBECONFIG": str(cluster.folder / "admin.kubeconfig")}
+    release = ("east", ROOT / "charts/raild", "--namespace", "net", "--values", values)
+    return run(*need("helm"), verb, *release, *options, env=env, check=check)
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    """It returns the files that the release puts in /etc/raild. The server lacks prometheus-operator's kinds."""
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.create({"kind": "Namespace", "metadata": {"name": "net", "labels": labels}})
+    helm(cluster, "install", "--set", "serviceMonitor.enabled=false,prometheusRule.enabled=false")
+    return cluster.do("GET", "/api/v1/namespaces/net/configmaps/raild-east")["data"]
+
+
+def test_charts_pods_are_restricted_and_its_accounts_have_the_shipped_rights(cluster, release):
+    daemon = cluster.do("GET", "/apis/apps/v1/namespaces/net/deployments/raild-east")["spec"]
+    drain = cluster.do("GET", "/apis/batch/v1/namespaces/net/cronjobs/raild-east-drain")["spec"]["jobTemplate"]["spec"]
+    assert (daemon["replicas"], daemon["strategy"]) == (1, {"type": "Recreate"})
+    for spec in (daemon["template"]["spec"], drain["template"]["spec"]):
+        (container,) = spec["containers"]
+        assert container["securityContext"]["readOnlyRootFilesystem"] and container["image"].endswith(__version__)
+        for own, status in ((spec, 201), (spec | {"securityContext": {}}, 403)):
+            made = {"metadata": {"name": "a"}, "spec": own}
+            assert cluster.ask("POST", "/api/v1/namespaces/net/pods?dryRun=All", made)[0] == status
     for found in yaml.safe_load_all((ROOT / "config/kubernetes-drain.yml").read_text()):
         cluster.create(found)
+    for suffix in ("", "-drain"):
+        tokens = token_of(cluster, "net", f"raild-east{suffix}"), token_of(cluster, "raild", f"raild{suffix}")
+        wait_for(lambda t=tokens: ("configmaps", "get") in rights(cluster, t[1], "raild"), "RBAC")
+        assert rights(cluster, tokens[0], "net") == rights(cluster, tokens[1], "raild")
+        assert rights(cluster, tokens[0], "ml") == rights(cluster, tokens[1], "ml")
+
+
+async def test_raild_takes_the_charts_configuration_and_reads_jobs_as_its_pod(cluster, release, tmp_path, monkeypatch):
+    account = settings.SERVICE_ACCOUNT
+    mounted = {tmp_path / name: text for name, text in (release | {"secrets/community": "c"}).items()}
+    mounted[account / "token"] = token_of(cluster, "net", "raild-east")
+    mounted[account / "ca.crt"] = cluster.authority.certificate.read_text()
+    for path, text in mounted.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
+    config = load(tmp_path / "raild.yml")
+    assert (config.settings.external_url, len(config.declared.cabling)) == ("https://raild.example", 1)
+    source = KubernetesSource(config.settings.jobs.kubernetes, 1)
+    try:
+        assert {job.job_id for job in (await source.sweep()).jobs} == set(ORDERS)
+    finally:
+        await source.close()
+
+
+def test_chart_has_the_shipped_rules_and_dashboards_and_restarts_on_a_change(cluster, release):
+    options = ("--set", "config.jobs.kubernetes.namespaces={ml},drain.enabled=false")
+    made = [found for found in yaml.load_all(helm(cluster, "template", *options).stdout, yaml.CSafeLoader) if found]
+    kinds = {found["kind"]: found for found in made}
+    groups = kinds["PrometheusRule"]["spec"]["groups"]
+    assert [rule for group in groups for rule in group["rules"]] == rules("recording") + rules("alert")
+    files = {name: text for found in made for name, text in found.get("data", {}).items() if name.endswith(".json")}
+    assert {name: json.loads(text) for name, text in files.items()} == {f"raild-{n}.json": b for n, b in BOARDS.items()}
+    assert "CronJob" not in kinds and kinds["RoleBinding"]["metadata"]["namespace"] == "ml"
+    assert [f["metadata"]["name"] for f in made if f["kind"] == "ClusterRoleBinding"] == ["raild-east-nodes.net"]
+    running = cluster.do("GET", "/apis/apps/v1/namespaces/net/deployments/raild-east")
+    before, after = (found["spec"]["template"]["metadata"]["annotations"] for found in (running, kinds["Deployment"]))
+    assert before["checksum/config"] != after["checksum/config"]
+    refused = helm(cluster, "template", "--set", "config.traps.snmp.community=hunter2", check=False).stderr
+    assert "community_file" in refused and "hunter2" not in refused
+
+
+def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, release, tmp_path):
+    """The accounts and the ledger are the chart's, in a namespace of its own."""
+    names, pods = [f"gpu00{n}" for n in range(1, 5)], "/api/v1/namespaces/default/pods"
+    jobs = yaml.safe_load(release["raild.yml"])["jobs"]
+    jobs["kubernetes"]["kubeconfig"] = str(cluster.kubeconfig("east", token_of(cluster, "net", "raild-east")))
     for name in names:
         # The server records who sets each field only for an object that was made with some, as a kubelet's is.
         metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
         cluster.create(node(name) | {"metadata": metadata, "status": {"capacity": {"pods": "1"}}})
-    token = cluster.do("POST", "/api/v1/namespaces/raild/serviceaccounts/raild-drain/token", {"spec": {}})["status"]
-    env = {"KUBECONFIG": str(cluster.kubeconfig("drain", token["token"]))}
+    token = token_of(cluster, "net", "raild-east-drain")
+    env = {"KUBECONFIG": str(cluster.kubeconfig("drain", token))}
 
     def cordon(name, wanted):
         cluster.do("PATCH", f"/api/v1/nodes/{name}?fieldManager=kubectl", {"spec": {"unschedulable": wanted}})
@@ -207,7 +308,7 @@ def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, tmp_pa
         return [name for name in names if cluster.do("GET", f"/api/v1/nodes/{name}")["spec"].get("unschedulable")]
 
     try:
-        with cluster.scheduling(), watched(tmp_path, cluster.settings["jobs"], env) as site:
+        with cluster.scheduling(), watched(tmp_path, jobs, env) as site:
             cordon("gpu003", True)
             site.cable("gpu001", "gpu002", "gpu003", pulled=True)
             site.drain("--apply", "--limit", "1", status=1)
@@ -220,7 +321,7 @@ def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, tmp_pa
             spec["tolerations"] = [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]
             cluster.do("POST", pods, {"metadata": {"name": "next"}, "spec": spec})
             assert wait_for(lambda: cluster.do("GET", f"{pods}/next")["spec"].get("nodeName"), "a node") == "gpu004"
-            assert cluster.ask("DELETE", f"{pods}/next", token=token["token"])[0] == 403
+            assert cluster.ask("DELETE", f"{pods}/next", token=token)[0] == 403
 
             # A person lifts raild's cordon and later sets one, which leaves raild's annotation in place.
             cordon("gpu002", None)
@@ -232,7 +333,6 @@ def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, tmp_pa
             wait_for(lambda: site.history() == [(*action, "done") for action in done], "the actions in history")
     finally:
         cluster.ask("DELETE", f"{pods}/next?gracePeriodSeconds=0")
-        cluster.ask("DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/raild/rolebindings/raild-ledger-read")
         for name in names:
             cluster.ask("DELETE", f"/api/v1/nodes/{name}")
 

@@ -2,13 +2,14 @@
 
 import asyncio
 from typing import Any
+from urllib.parse import quote
 
 from raild.formats import drain_ledger
 from raild.model.drain import Versioned
 from raild.model.errors import SourceError
 from raild.sources.http import HttpClient
 
-PATH, KEY = "/api/v1/namespaces/raild/configmaps/raild-drain", "ledger"
+DEFAULT, KEY = "raild/raild-drain", "ledger"
 TIMEOUT_SECONDS = 20
 
 
@@ -24,13 +25,18 @@ async def ask(client: HttpClient, path: str, patch: object = None) -> Any:
     if reply.status != 200:
         raise SourceError(
             f"Kubernetes answered HTTP {reply.status} for {path.partition('?')[0]}; "
-            "check the account, and that kubernetes-drain.yml is applied"
+            "check the account, and that kubernetes-drain.yml is applied or the chart has drain.enabled"
         )
     if not isinstance(found := reply.json(), dict) or "resourceVersion" not in found.get("metadata", ()):
         raise SourceError(f"what answers at {client.url} is not Kubernetes; check the kubeconfig")
     return found
 
 
-async def read(client: HttpClient) -> Versioned:
-    found = await ask(client, PATH)
+def path_of(config_map: str) -> str:
+    namespace, _, name = config_map.partition("/")
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/{quote(name, safe='')}"
+
+
+async def read(client: HttpClient, config_map: str) -> Versioned:
+    found = await ask(client, path_of(config_map))
     return Versioned(drain_ledger.load(found.get("data", {}).get(KEY, "")), found["metadata"]["resourceVersion"])

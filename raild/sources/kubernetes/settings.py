@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import ssl
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from raild.formats.yaml_document import Section, refusal, refusing
 from raild.model.errors import FormatError, SourceError
 from raild.model.names import printable
 from raild.sources.http import HttpClient
+from raild.sources.kubernetes import ledger
 from raild.sources.settings import RelativePath, credential_path, join_address
 from raild.sources.tls import client_context, load_key_pair
 
@@ -28,6 +30,12 @@ def _namespace(name: str) -> str:
     if not name or len(name) > 63 or name.strip("abcdefghijklmnopqrstuvwxyz0123456789-"):
         raise refusal("should be the name of a namespace: lower-case letters, digits and '-'")
     return name
+
+
+def _config_map(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]{1,63}/[a-z0-9][a-z0-9.-]{0,252}", text):
+        raise refusal(f"should be a ConfigMap's namespace and name, such as {ledger.DEFAULT}")
+    return text
 
 
 def _one_or_several(value: object) -> object:
@@ -44,6 +52,9 @@ class KubernetesSettings(Section):
     namespaces: Annotated[tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(_one_or_several)] = ()
     """Reads only these namespaces; the default is all. The `raild-jobs` role may then be bound by a RoleBinding in
     each."""
+    drain_ledger: Annotated[str, AfterValidator(_config_map)] = ledger.DEFAULT
+    """The ConfigMap, as `namespace/name`, in which the runs of `raild drain` share the breaker. They ask the daemon
+    which it is."""
     _folder: Path = PrivateAttr(Path())
     # It counts when two sections are compared, so a reload notices another server or account in the same file.
     _as_loaded: Login | None = PrivateAttr(None)
