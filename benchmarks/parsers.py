@@ -34,7 +34,7 @@ from raild.formats.schedulers import (
 )
 from raild.formats.switches import bgp_ports, eos_replies, eos_routes, gnmi, nvue_replies
 from raild.formats.switches.switch_json import elements
-from raild.formats.tables import cabling_table, plan
+from raild.formats.tables import cabling_table, netbox, plan
 from raild.model.observation import Observation, Target
 from raild.sim import eapi, node, nvue
 from raild.sim.cluster import Cluster
@@ -57,6 +57,7 @@ from tests import test_snmp_wire as wire
 from tests.corpus import SHARED
 from tests.fabrics import Plant, fabric_of, findings_in
 from tests.lab.snmpd import login
+from tests.netbox import NetBox
 from tests.test_log_verdicts import dump, watchdog
 
 
@@ -76,6 +77,12 @@ def tree(*parsers):
         return [list(found) if hasattr(found := parser(document), "__next__") else found for parser in parsers]
 
     return parse
+
+
+def _netbox():
+    box = NetBox()
+    box.device("a", "R1", 1.5)
+    return [*box.cable("a:1 a:2", "b:1").devices.values(), *box.interfaces]
 
 
 def _workbook():
@@ -372,6 +379,10 @@ PARSERS = {
     "slurm nodes": (
         text(*(functools.partial(p, partitions=["p"], gpus_only=True) for p in (parse_sinfo, parse_slurm_nodes))),
         lambda: ["a|b|p|gpu:8\n", '{"nodes": [{"name": "a", "address": "b", "partitions": ["p"], "gres": "gpu:8"}]}'],
+    ),
+    "netbox": (
+        tree(lambda d: isinstance(d, list) and netbox.plan(d, d, ["active"])),
+        lambda: [_netbox()],
     ),
     "drain ledger": (
         text(drain_ledger.load),

@@ -488,7 +488,7 @@ groups:
           runbook_url: *own_runbook_url
           description: >-
             {{ with $labels.cluster }}{{ . }}: {{ end -}}
-            raild at {{ $labels.instance }} watches only what {{ $labels.inventory }} listed earlier, if anything.
+            raild at {{ $labels.instance }} knows only what {{ $labels.inventory }} listed earlier, if anything.
             `raild status` says why.
 
       - alert: RaildStateNotSaved

@@ -122,13 +122,13 @@ tests:
     input_series:
       - {series: 'raild_url_info{job="raild", instance="any", url="http://r"}', values: 1x30}
       - {series: 'raild_finding{job="raild", instance="a", id="D", kind="packet_drops", severity="warning"}', values: 1 1}
-      - {series: 'raild_finding_info{job="raild", instance="a", id="D", summary="Drops", jobs="7", action="Act.", url="d"}', values: 1 1}
+      - {series: 'raild_finding_info{job="raild", instance="a", id="D", summary="Drops", jobs="7", mounts="leaf04 in rack A1 U42", action="Act.", url="d"}', values: 1 1}
     alert_rule_test:
       - eval_time: 1m
         alertname: RaildPacketDrops
         exp_alerts:
           - exp_labels: {job: raild, id: D, kind: packet_drops, severity: warning}
-            exp_annotations: {summary: A port is dropping packets., runbook: "docs/findings.md#packet_drops", runbook_url: "http://r/docs/findings.md#packet_drops", description: "Drops. Affected jobs: 7. Act.", link: d}
+            exp_annotations: {summary: A port is dropping packets., runbook: "docs/findings.md#packet_drops", runbook_url: "http://r/docs/findings.md#packet_drops", description: "Drops. Where: leaf04 in rack A1 U42. Affected jobs: 7. Act.", link: d}
 
   - name: each kind of miscabling has its alert
     interval: 1m
@@ -259,7 +259,7 @@ tests:
               summary: raild gets no good list of devices from an inventory.
               runbook: docs/prometheus.md#when-raild-itself-fails
               runbook_url: http://r/docs/prometheus.md#when-raild-itself-fails
-              description: raild at b watches only what nodes[0].slurm listed earlier, if anything. `raild status` says why.
+              description: raild at b knows only what nodes[0].slurm listed earlier, if anything. `raild status` says why.
       - {eval_time: 6m, alertname: RaildStateNotSaved}
       - eval_time: 7m
         alertname: RaildStateNotSaved

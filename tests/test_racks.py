@@ -12,11 +12,13 @@ from raild.formats.tables import cabling_table, plan
 from raild.model.errors import FormatError
 from raild.model.events import Order
 from raild.model.finding import Action, Remedy
+from raild.model.history import Episode
 from raild.model.maintenance import Window
 from raild.model.racks import Mount
 from raild.sim import racks
 from raild.sim.hardware import Shape
 from raild.sim.staging import Stage
+from raild.triage import remedy
 from tests.rig import EPOCH
 from tests.test_outages import NODES, SOURCES, SWITCHES, small, stop, talk
 
@@ -101,6 +103,8 @@ def test_page_of_a_rack_has_the_ranks_of_all_its_leaves_and_lasts_until_the_last
     rig = stop(racked(A="leaf1 leaf3"), off={"leaf1", "leaf3"}).run(5)
     (page,) = pages(rig)
     assert (page.impact.jobs[0].ranks, page.action.endswith("exclude gpu[1-6].")) == ((0, 2, 4, 6, 8, 10), True)
+    episodes = [entry for entry in rig.engine.history() if isinstance(entry, Episode)]
+    assert remedy.steps(episodes) == "Check the power of rack A: the feeds, the breakers and the PDUs."
     assert watch(stop(rig, off=rig.off - {page.where.switch}), 7) == {page.id}
     assert pages(rig)[0].summary == "rack A went dark, and is not all back"
     # A leaf that stays down long after the rest has a fault of its own.

@@ -89,6 +89,12 @@ def inventory_lines(own: InventoryJson) -> Iterator[str]:
     yield from (f"{name}: {note}" for note in own["notes"])
 
 
+def _netbox_lines(netbox: InventoryJson | None) -> Iterator[str]:
+    if netbox and netbox["problem"]:
+        outcome = "raild keeps its last plan" if netbox["known"] else "raild has neither its plan nor its racks"
+        yield f"NetBox is failing, and {outcome}: {netbox['problem']}"
+
+
 def troubles(state: AppState) -> list[str]:
     """List the troubles of raild itself, and the worst that it sees of other shards."""
     return [
@@ -96,6 +102,7 @@ def troubles(state: AppState) -> list[str]:
         for trouble, present in (
             ("the last reload was refused, and the old configuration still runs; see the log", not state.reload_ok),
             *((line, True) for own in state.inventories for line in inventory_lines(own)),
+            *((line, True) for line in _netbox_lines(state.netbox)),
             *((problem, True) for problem in dict(state.inventory_problems).values()),
             ("the state file cannot be written; see the log", not state.state_ok),
             *((problem, True) for problem in dict(state.cables.problems).values()),

@@ -47,6 +47,7 @@ class AppState:
     lane_detail: bool = False
     reload_ok: bool = True
     inventories: Sequence[InventoryJson] = ()
+    netbox: InventoryJson | None = None
     # This says why their lists are not being saved.
     inventory_problems: Mapping[str, str] = field(default_factory=dict)
     state_ok: bool = True

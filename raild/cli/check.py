@@ -35,6 +35,7 @@ def check(
     from raild.config import link
     from raild.config.inventory import expand, first_rolls, inventories_of, owners
     from raild.config.main import load
+    from raild.config.netbox import try_netbox
     from raild.config.targets import targets_of
     from raild.sources.files import naming
     from raild.sources.jobs_file import read_jobs
@@ -48,6 +49,9 @@ def check(
     rolls = first_rolls(written, asked)
     names, loaded = owners(written, rolls), expand(loaded, rolls)
     inventories = [rolls[own.key].describe(own.label, names[own.label]) for own in asked]
+    if written.netbox and connect:
+        loaded, netbox = asyncio.run(try_netbox(loaded, written.netbox))
+        inventories.append(netbox)
     named |= {file: False for own in wanted if own.settings.file_sd for file in own.settings.file_sd.matches()}
     if not targets_of(loaded) and not wanted:
         raise ConfigError(f"{config} names nothing to watch; add switches:, nodes: or infiniband:, without a # before")
@@ -69,6 +73,7 @@ def check(
     }
     unasked = [own.label for own in wanted if own not in asked]
     notes = [f"the devices of {label} are not counted; --connect asks it" for label in unasked]
+    notes += ["NetBox was not asked; --connect asks it"] if written.netbox and not connect else []
     notes += [] if unasked else checking.unknown_names(declared)
     if not (declared.switches or declared.nodes or declared.subnets or wanted):
         notes.append("it names only jobs, so no link is watched; add switches:, nodes: or infiniband:")

@@ -24,6 +24,7 @@ from raild.sources.files import read_file
 from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.inventories import InventorySettings
 from raild.sources.kubernetes.settings import KubernetesSettings
+from raild.sources.netbox import NetboxSettings
 from raild.sources.node.source import Parts
 from raild.sources.settings import Duration, Listen, RelativePath, credential_path, fill, split_address
 from raild.sources.snmp.settings import TrapSettings
@@ -248,6 +249,8 @@ class Settings(Section):
     """A cabling table, which supplies the cables that discovery cannot see."""
     plan: RelativePath | None = None
     """The intended cabling, which `raild audit` compares with the real one."""
+    netbox: NetboxSettings | None = None
+    """Takes the intended cabling, and each device's rack and position, from NetBox."""
     units: dict[str, Names] = {}  # noqa: RUF012
     """Names units by their leaves, as in `{su1: "leaf[01-08]"}`. One leaf is enough to name its unit."""
     nvlink_domains: dict[str, Names] = {}  # noqa: RUF012

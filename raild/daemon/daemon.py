@@ -33,6 +33,7 @@ from raild.daemon.inbox import Inbox
 from raild.daemon.inventory_keeper import InventoryKeeper
 from raild.daemon.job_keeper import JobKeeper
 from raild.daemon.offers import Offers
+from raild.daemon.plan_keeper import PlanKeeper
 from raild.daemon.rank_finder import find_ranks_forever
 from raild.daemon.saving import Writer
 from raild.engine.engine import Engine, Saved
@@ -79,7 +80,8 @@ class Daemon:
         self._schedule = Schedule(self._engine, fast_poll, self._on_change, self._cables.take, config.settings.workers)
         self.traps = Traps(fast_poll.trap) if config.settings.traps else None
         inventories = InventoryKeeper(state.path.parent, self._engine.plan, lambda: self.site, lambda: self._config)
-        supplements: list[reloading.Supplement] = [inventories]
+        plans = PlanKeeper(state.path.parent, lambda: self.site, lambda: self._config)
+        supplements: list[reloading.Supplement] = [inventories, plans]
         self._reloader = reloading.Reloader(config, supplements, lambda: self._schedule.targets, self._adopt)
         with explained(config.path):
             self._configure(*self._reloader.complete(config))

@@ -39,7 +39,7 @@ def with_mounts(fabric: Fabric, finding: Finding) -> Finding:
     names = [where.node, where.switch, *(end.device for end in finding.members)]
     names += (end.device for end in ends_of(scope.links_of(fabric, finding))) if where.port or where.hca else ()
     names += finding.impact.nodes if is_a(finding.kind, Kind.NODE_DOWN, Class.MISPLACED, Kind.PLAN_MISMATCH) else ()
-    names += (name for rack in finding.dark_racks for name in rack.devices)
+    names += (name for rack in finding.dark_racks for name in rack.devices) if finding.reason == RACK_DARK else ()
     return replace(finding, mounts=fabric.mounts_of(names))
 
 

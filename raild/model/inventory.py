@@ -195,10 +195,6 @@ class Plan:
     # These say what its source has that could not be used.
     notes: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, cables: tuple[PlannedCable, ...]) -> "Plan":
-        return cls(cables, tuple(dict.fromkeys(mount for cable in cables for mount in cable.mounts)))
-
 
 @dataclass(frozen=True)
 class Subnet:

@@ -61,7 +61,7 @@ _NAMES = _places(
     JobList="drained",
     Window="user",
     Settings="cluster user address via server_name context namespaces url external_url listen selector tenant "
-    "drain_ledger",
+    "drain_ledger site location tag",
 )
 _DESCRIPTIONS = _places(Member="description", Subnet="descriptions")
 # A detector puts names here, and also words of its own, which a job or a domain may happen to be called too.

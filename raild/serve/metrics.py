@@ -98,7 +98,7 @@ def of_daemon(state: AppState) -> Iterator[Sample]:
     yield families.INTERVAL, (), state.report.snapshot.interval
     yield families.SNAPSHOT_AGE, (), round(state.age_seconds, 3)
     yield families.RELOAD_OK, (), state.reload_ok
-    for own in state.inventories:
+    for own in filter(None, (*state.inventories, state.netbox)):
         yield families.INVENTORY_OK, (own["inventory"],), not own["problem"]
         yield families.INVENTORY_UNLISTED, (own["inventory"],), len(own["unlisted"])
     yield (

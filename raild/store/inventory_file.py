@@ -33,12 +33,17 @@ def load(folder: Path) -> StoredInventories:
 
 
 def save(folder: Path, stored: StoredInventories) -> None:
-    draft = folder / f"{NAME}.new"
+    write(folder / NAME, stored.model_dump_json())
+
+
+def write(path: Path, text: str) -> None:
+    """A crash leaves the old file or the new one, and never a part of either."""
+    draft = path.with_name(f"{path.name}.new")
     try:
         with draft.open("wb") as file:
-            file.write(stored.model_dump_json().encode())
+            file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(folder / NAME)
+        draft.replace(path)
     except OSError as error:
-        raise RaildError(f"cannot write {folder / NAME}: {error.strerror}") from None
+        raise RaildError(f"cannot write {path}: {error.strerror}") from None

@@ -60,7 +60,7 @@ def _name_causes(case: Case, causes: Sequence[Episode], more: Sequence[str] = ()
         until = min(episode.end, case.left(episode.finding))
         return episode.finding.summary + (f" (until {timestamp(until)})" if case.ended(episode) else "")
 
-    return remedy.named([*map(phrase, remedy.once_each(causes)), *more])
+    return remedy.named([*map(phrase, remedy.speakers(remedy.once_each(causes))), *more])
 
 
 def _next_step(causes: Sequence[Episode]) -> str:

@@ -21,6 +21,12 @@ def once_each(episodes: Iterable[Episode]) -> list[Episode]:
     return list(first.values())
 
 
+def speakers(episodes: Sequence[Episode]) -> list[Episode]:
+    """Leave out those that another of them speaks for, as one finding does for a rack or a unit."""
+    ids = {episode.finding.id for episode in episodes}
+    return [episode for episode in episodes if episode.finding.caused_by not in ids]
+
+
 def named(causes: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(causes))
     more = [f"and {count(len(distinct) - _MAX_NAMED, 'more cause')}"] if len(distinct) > _MAX_NAMED else []
@@ -29,7 +35,7 @@ def named(causes: Iterable[str]) -> str:
 
 def steps(causes: Iterable[Episode]) -> str:
     """Give the actions for the faults that remain. Their lists of nodes to exclude are left out, to be given once."""
-    findings = (episode.finding for episode in causes if not episode.over)
+    findings = (episode.finding for episode in speakers([episode for episode in causes if not episode.over]))
     actions = dict.fromkeys(found.action.removesuffix(found.restart).rstrip(". ") + "." for found in findings)
     return " ".join(list(actions)[:_MAX_STEPS])
 

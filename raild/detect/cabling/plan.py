@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from raild.detect.cabling.actual import ActualCables, Pair, pair_of
 from raild.detect.cabling.wiring import Flaw, flaw
 from raild.detect.registry import Class, Spec
 from raild.formats.wording import count
-from raild.model.fabric import Fabric, Link, Tier, wires_of
+from raild.model.fabric import Fabric
 from raild.model.finding import Action, Where
-from raild.model.inventory import PlannedCable, PlannedEnd, Role
+from raild.model.inventory import PlannedCable, PlannedEnd
 from raild.model.kinds import Kind
-from raild.model.names import port_key, port_number
 from raild.model.port_labels import port_numbers
 
 KIND = Spec(
@@ -27,88 +27,11 @@ KIND = Spec(
   knows it to be for RDMA, or if it is on a numbered port of an InfiniBand switch.
 """
 
-_Pair = tuple[PlannedEnd, PlannedEnd]
-
 
 class Comparison(NamedTuple):
     flaws: tuple[Flaw, ...]
     # This counts the planned cables that are where raild can see.
     checked: int
-
-
-class _ActualCables:
-    def __init__(self, fabric: Fabric) -> None:
-        self.fabric = fabric
-        self.at: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
-        # A survey shows everything, so a node with the usual hcas that it lacks is absent, not merely out of sight.
-        self._whole = all(switch.guid for switch in fabric.switches.values())
-        self._hcas = {nic.hca.lower() for nic in fabric.compute_nics}
-        self._wires = self._hcas | {link.lower.nic_port.lower() for link in wires_of(fabric.compute_nics)}
-        self.cables: list[_Pair] = []
-        self.between: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
-        self.compute: set[_Pair] = set()
-        for link in fabric.links:
-            if link.switch and not link.missing:
-                self._add(link)
-        self.devices = {end.device for cable in self.cables for end in cable}
-
-    def _add(self, link: Link) -> None:
-        cable = (PlannedEnd(link.lower.device, link.lower.name), PlannedEnd(link.switch or "", link.port or ""))
-        self.cables.append(cable)
-        for turned in (cable, cable[::-1]):
-            self.between[turned[0].device, turned[1].device].append(turned)
-            if link.lower in self.fabric.link_at:
-                self.compute.add(turned)
-        # A plan may name a NIC's wire by its interface.
-        interface = "" if link.lower.nic_port.isdigit() else link.lower.nic_port
-        for name in {link.lower.name, interface} - {""}:
-            self.at[self.key(PlannedEnd(link.lower.device, name))].append(cable)
-        if link.port:
-            self.at[self.key(cable[1])].append(cable[::-1])
-
-    def key(self, end: PlannedEnd) -> tuple[str, str]:
-        return end.device.lower(), port_key(port_number(end.port))
-
-    def visible(self, near: PlannedEnd, far: PlannedEnd) -> bool:
-        """Tell whether a cable at this end would have been seen."""
-        switch, node = self.fabric.switches.get(near.device), self.fabric.nodes.get(near.device)
-        if node:
-            return any(port_key(near.port) == port_key(nic.hca) for nic in node.nics)
-        if not switch and self._whole and self._is_hca(near):
-            return True
-        if not switch or switch.ports is None:
-            # A table shows no more of a switch than the NICs that it lists.
-            return bool(switch and switch.tier is Tier.LEAF and far.device in self.fabric.nodes and self._is_hca(far))
-        if switch.guid:
-            return True
-        # The management network and a node's other interfaces are out of sight.
-        listed = not near.port or port_key(near.port) in map(port_key, switch.ports)
-        return listed and (switch.tier is Tier.LEAF or far.device in self.fabric.switches)
-
-    def surely_visible(self, near: PlannedEnd, far: PlannedEnd) -> bool:
-        """Tell the same of a cable that may be for management, for storage or for another cluster."""
-        switches, nic = self.fabric.switches, self.fabric.nics.get(near)
-        if not self.visible(near, far):
-            return False
-        if near.device not in switches:
-            return nic is not None and nic.role is Role.COMPUTE and far.device in switches
-        if switches[near.device].guid:
-            return not near.port or port_number(near.port).isdigit()
-        if other := switches.get(far.device):
-            return other.ports is None or not far.port or port_key(far.port) in map(port_key, other.ports)
-        return far.device in self.fabric.nodes and far.port.lower() in self._wires - {""}
-
-    def is_foreign(self, end: PlannedEnd) -> bool:
-        """A name that the node does not use, such as mlx5_0 for HCA-1 or a label, cannot be held against it."""
-        return end.device in self.fabric.nodes and self.key(end) not in self.at and not self.visible(end, end)
-
-    def is_unseen(self, end: PlannedEnd) -> bool:
-        """Tell whether something may be cabled to this port that the capture does not show."""
-        unseen = self.fabric.unseen_ports
-        return any(port.device == end.device and port_number(end.port) in ("", port.name) for port in unseen)
-
-    def _is_hca(self, end: PlannedEnd) -> bool:
-        return end.port.lower() in self._hcas
 
 
 def _with_map_name(fabric: Fabric, end: PlannedEnd) -> PlannedEnd:
@@ -125,7 +48,7 @@ def labelled_ports(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> dict[tuple
 def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
     if not plan:
         return Comparison((), 0)
-    found = _ActualCables(fabric)
+    found = ActualCables(fabric)
     numbers = labelled_ports(fabric, plan)
     # A label that is unclear stands for any port of its switch, so nothing there is known to be absent or unplanned.
     vague = {switch for (switch, _), number in numbers.items() if not number}
@@ -139,12 +62,14 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
     unmet = []
     # A cable that fits any port must not take the one of a cable that names its own.
     for cable, ends in sorted(wanted.items(), key=lambda item: not all(end.port for end in item[1])):
-        fitting = (c for c in _candidates(found, ends) if _fits(found, c, ends) and frozenset(c) not in matched)
+        possible = (*_candidates(found, ends), *_between(found, ends))
+        fitting = (c for c in possible if _fits(found, c, ends) and frozenset(c) not in matched)
         if match := next(fitting, None):
             matched.add(frozenset(match))
         else:
             unmet.append(cable)
-    wrong: dict[PlannedCable, list[_Pair]] = {}
+    wrong: dict[PlannedCable, list[Pair]] = {}
+    claimed = matched | {frozenset(c) for cable in unmet for c in _candidates(found, wanted[cable])}
     for cable in unmet:
         one, other = ends = wanted[cable]
         there = [c for c in _candidates(found, ends) if frozenset(c) not in matched]
@@ -152,6 +77,11 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
         stranger = not {one.device, other.device} <= found.devices
         if cable.site_wide and there and stranger and found.compute.isdisjoint(there):
             continue
+        if there:
+            there += [c for c in _displaced(found, ends, matched) if c not in there]
+        else:
+            there = [c for c in _between(found, ends) if frozenset(c) not in claimed][:1]
+            claimed.update(map(frozenset, there))
         visible = found.surely_visible if cable.site_wide else found.visible
         precise = all(end.port or end.device not in vague for end in ends) and not any(map(found.is_unseen, ends))
         if there or (precise and (visible(one, other) or visible(other, one))):
@@ -165,17 +95,29 @@ def compare(fabric: Fabric, plan: tuple[PlannedCable, ...]) -> Comparison:
     return Comparison(tuple(flaws), len(plan) - len(unmet) + len(wrong))
 
 
-def _candidates(found: _ActualCables, ends: _Pair) -> list[_Pair]:
+def _candidates(found: ActualCables, ends: Pair) -> list[Pair]:
     """Return the cables at either planned end, turned the way that the plan has them."""
     from_other = [cable[::-1] for cable in found.at.get(found.key(ends[1]), ())]
-    at_ends = list(dict.fromkeys([*found.at.get(found.key(ends[0]), ()), *from_other]))
-    # Where neither port leads to a cable, one between the same two devices may be meant.
-    vague = any(map(found.is_foreign, ends))
-    return at_ends or (found.between.get((ends[0].device, ends[1].device), []) if vague else [])
+    return list(dict.fromkeys([*found.at.get(found.key(ends[0]), ()), *from_other]))
 
 
-def _fits(found: _ActualCables, actual: _Pair, ends: _Pair) -> bool:
-    def same(have: PlannedEnd, want: PlannedEnd, cable: _Pair) -> bool:
+def _between(found: ActualCables, ends: Pair) -> list[Pair]:
+    """Where the plan gives a NIC no name that its node uses, any cable between the same two devices may be meant."""
+    return found.between.get((ends[0].device, ends[1].device), []) if any(map(found.is_foreign, ends)) else []
+
+
+def _displaced(found: ActualCables, ends: Pair, matched: set[frozenset[PlannedEnd]]) -> list[Pair]:
+    """Another cable has the port of a NIC that the plan labels. If its node has one cable astray, that is the NIC's."""
+    for side, end in enumerate(ends):
+        if found.is_foreign(end):
+            links = (link for link in found.fabric.links_of(end.device) if link.switch and not link.missing)
+            own = [cable[::-1] if side else cable for cable in map(pair_of, links) if frozenset(cable) not in matched]
+            return own if len(own) == 1 else []
+    return []
+
+
+def _fits(found: ActualCables, actual: Pair, ends: Pair) -> bool:
+    def same(have: PlannedEnd, want: PlannedEnd, cable: Pair) -> bool:
         node = found.fabric.nodes.get(have.device)
         if node and node.unidentified:
             return want.device not in found.fabric.switches
@@ -187,7 +129,7 @@ def _fits(found: _ActualCables, actual: _Pair, ends: _Pair) -> bool:
     return same(actual[0], ends[0], actual) and same(actual[1], ends[1], actual[::-1])
 
 
-def _where(fabric: Fabric, ends: _Pair) -> Where:
+def _where(fabric: Fabric, ends: Pair) -> Where:
     host = next((end for end in ends if end.device in fabric.nodes), None)
     near = next((end for end in ends if end.device in fabric.switches), None)
     nic = fabric.nics.get(host) if host else None
@@ -203,7 +145,7 @@ def _where(fabric: Fabric, ends: _Pair) -> Where:
 
 
 def _mismatches(
-    found: _ActualCables, wanted: dict[PlannedCable, _Pair], wrong: dict[PlannedCable, list[_Pair]]
+    found: ActualCables, wanted: dict[PlannedCable, Pair], wrong: dict[PlannedCable, list[Pair]]
 ) -> Iterator[Flaw]:
     absent: defaultdict[str, list[PlannedCable]] = defaultdict(list)
     # Two planned cables that meet the same two actual ones are exchanged.
@@ -225,7 +167,7 @@ def _mismatches(
             yield _mismatch(found, [(cable, wanted[cable], wrong[cable]) for cable in cables])
 
 
-def _swap_key(ends: _Pair, there: list[_Pair]) -> frozenset[object] | None:
+def _swap_key(ends: Pair, there: list[Pair]) -> frozenset[object] | None:
     if len(there) == 2:
         return frozenset(map(frozenset, there))
     # A plan without ports shows only where the NIC is.
@@ -236,13 +178,13 @@ def _as_planned(written: PlannedEnd, end: PlannedEnd) -> str:
     return str(end) if written.port == end.port else f"{end} (labelled {written.port})"
 
 
-def _only_port_differs(found: _ActualCables, actual: _Pair, planned: _Pair) -> bool:
+def _only_port_differs(found: ActualCables, actual: Pair, planned: Pair) -> bool:
     same_devices = (actual[0].device, actual[1].device) == (planned[0].device, planned[1].device)
     one, other = (end if end.device in found.fabric.nodes else end._replace(port="") for end in planned)
     return same_devices and _fits(found, actual, (one, other))
 
 
-def _mismatch(found: _ActualCables, cases: list[tuple[PlannedCable, _Pair, list[_Pair]]]) -> Flaw:
+def _mismatch(found: ActualCables, cases: list[tuple[PlannedCable, Pair, list[Pair]]]) -> Flaw:
     fabric, (_, (one, other), there) = found.fabric, cases[0]
     evidence = [
         f"planned, at {cable.place}: {_as_planned(cable.one, ends[0])} to {_as_planned(cable.other, ends[1])}"
@@ -267,7 +209,7 @@ def _mismatch(found: _ActualCables, cases: list[tuple[PlannedCable, _Pair, list[
     return flaw(KIND, subject, summary, _where(fabric, (one, other)), evidence, action, nics=nics, harmless=harmless)
 
 
-def _unplanned(found: _ActualCables, wanted: list[_Pair], accounted: set[frozenset[PlannedEnd]]) -> Iterator[Flaw]:
+def _unplanned(found: ActualCables, wanted: list[Pair], accounted: set[frozenset[PlannedEnd]]) -> Iterator[Flaw]:
     """A cable counts only if the plan names both devices and lists its kind: to hosts, or between switches."""
     named = {end.device for ends in wanted for end in ends}
     kinds = {any(end.device in found.fabric.nodes for end in ends) for ends in wanted}

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from raild.detect.evidence.dark_nodes import fitted_links
 from raild.detect.evidence.witnesses import witnesses_of
 from raild.detect.snapshot import Snapshot
-from raild.model.fabric import Switch, Tier, ends_of
+from raild.model.fabric import Switch, ends_of
 from raild.model.racks import DarkRack, Lost
 
 # A rack is named only if two of its devices went within this many intervals of each other, by our own choice.
@@ -52,7 +52,7 @@ def _switch_fell(snapshot: Snapshot, switch: Switch, dead: bool) -> float | None
     if witnesses.answering(switch.name) and any(side.lost and side.foreseen for side in (above, below)):
         return None
     if not dead:
-        trunks = above if switch.tier is Tier.LEAF else below
+        trunks = above if above.up or above.down else below
         fell = witnesses.first_seen_down(trunks.fallen)
         if not trunks.lost or any(witnesses.latest({end.device}) > fell for end in (*above.up, *below.up)):
             return None

@@ -42,6 +42,8 @@ def _mounts(records: Sequence[table.Record]) -> dict[str, Mount]:
     given: dict[tuple[str, str], tuple[str, str]] = {}
     for place, cells in records:
         for end, _, what in (column.partition("_") for column in _RACK_COLUMNS if cells.get(column)):
+            if not cells[end]:
+                raise FormatError(f"{place}: {end} is empty; fill it in, or remove the row")
             text = cells[f"{end}_{what}"]
             text = _position(text, f"{place}: {end}_{what}") if what == "position" else text
             first, first_place = given.setdefault((cells[end].lower(), what), (text, place))
