@@ -40,7 +40,7 @@ async def test_every_alerts_entry_opens_and_so_does_all_that_it_links_to():
                 waiting += (urljoin(path, to) for to in re.findall(r'<\w+ [^>]*?(?:href|src)="([^:"]*)"', pages[path]))
             assert not anchor or f'id="{anchor}"' in pages[path], (path, anchor)
         assert "<table>" in pages["/docs/reference/rules.md"]
-        asked = ("", "findings.md?utm_source=chat", "none.md", "reference", "..%2Fconfig%2Fraild.yml")
+        asked = ("", "page.png", "none.md", "reference", "..%2Fconfig%2Fraild.yml")
         assert [(await client.get(f"/docs/{page}")).status for page in asked] == [200, 200, 404, 404, 404]
 
 

@@ -172,7 +172,7 @@ OTHERS = {
 }
 VIEWS = {
     "/": "The open findings, the map and the search. The routes under `/page/` are its own, and may change.",
-    "/docs/{page}": "A page of this manual, such as the runbook, `findings.md`. It ignores parameters.",
+    "/docs/{name}": "A page of this manual, such as the runbook, `findings.md`.",
     "/jobs": "Running jobs, and the last 200 that ended in a day. It takes `since`, `user` and `limit`.",
     "/job?id=4242": "A job's report, and the findings that named it. `at` picks among runs that had one id.",
     "/node?name=gpu002": "A node's charts with a line for each rail, its findings of the last week, and its links.",

@@ -60,8 +60,7 @@ def _render(name: str) -> str:
 
 
 async def serve(request: web.Request) -> web.Response:
-    """A pager or a chat may add parameters to a link, so they are ignored."""
-    if not (name := request.match_info["page"]):
+    if not (name := request.match_info["name"]):
         raise web.HTTPFound(RUNBOOK)
     if name not in await asyncio.to_thread(_files):
         raise web.HTTPNotFound(text=f"the manual has no such page; the runbook is /docs/{RUNBOOK}\n")

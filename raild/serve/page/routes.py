@@ -99,7 +99,7 @@ def routes(state: AppState) -> list[web.RouteDef]:
         views.view(state, "jobs", jobs.listing, "since", "user", "limit"),
         views.view(state, "job", jobs.view, "id", "at"),
         views.view(state, "report", jobs.report, "since", "until"),
-        web.get("/docs/{page:.*}", manual.serve),
+        route("/docs/{name:.*}", manual.serve),
         route("/page/events", page.events, stream=True),
         route("/page/now", page.now, "drawn"),
         route("/page/search", page.search, "q"),
