@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import socket
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -75,3 +76,10 @@ def test_plugin_sets_no_condition_before_its_first_run():
     plugin = json.loads((HOOKS / "node-problem-detector.json").read_text())
     assert plugin["pluginConfig"]["skip_initial_status"]
     assert [rule["condition"] for rule in plugin["rules"]] == [condition["type"] for condition in plugin["conditions"]]
+
+
+def test_command_imports_little_so_that_it_answers_within_a_second():
+    done = run(sys.executable, "-X", "importtime", "-m", "raild", "node", "gpu1", "--url", "ftp://", check=False)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "raild.cli.client" in imported) == (2, True)
+    assert not imported & {"numpy", "rich", "aiohttp", "asyncssh", "raild.model.fabric"}

@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 import typer
 
-from raild.cli import terminal
 from raild.cli.client import ask
 from raild.cli.options import DEFAULT_URL, Json, Url
 from raild.model.answers.nodes import NodeFitness
@@ -33,6 +32,8 @@ def node(
     name = name or os.environ.get("SLURMD_NODENAME") or os.environ.get("NODE_NAME") or socket.gethostname()
     found = _ask(url, printable(name))
     if as_json:
+        from raild.cli import terminal
+
         terminal.print_json(found)
     else:
         print(printable(f"{found['reason']} ({found['node']}: {found['state']})"))

@@ -3,12 +3,16 @@
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from raild.formats.schedulers.hostlist import compress
 from raild.model import signals
 from raild.model.answers.findings import MountJson
-from raild.model.finding import Impact
 from raild.model.names import natural
+
+# Findings bring in numpy, for which `raild node` has no time.
+if TYPE_CHECKING:
+    from raild.model.finding import Impact
 
 _MAX_JOBS, _MAX_RACKS, _MAX_MOUNTS = 10, 8, 4
 _UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
@@ -113,7 +117,7 @@ def timestamp(unix_time: float) -> str:
     return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def jobs_phrase(impact: Impact) -> str:
+def jobs_phrase(impact: "Impact") -> str:
     """Name the jobs as in '4242 (ranks 3, 11)', briefly enough for a pager."""
     jobs = [f"{job.job_id} ({ranks_phrase(job.ranks, 4)})" for job in impact.jobs[:_MAX_JOBS]]
     more = len(impact.jobs) - len(jobs)
