@@ -1,8 +1,10 @@
 """Fitness from the real engine, and `raild drain` against a scheduler in memory."""
 
 import asyncio
+import json
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,12 +13,15 @@ from raild.act.plan import Standing
 from raild.act.run import FRESH_SECONDS, Busy, Run
 from raild.api import nodes
 from raild.api.state import AppState
+from raild.formats.schedulers.kubernetes import read_node
+from raild.formats.schedulers.slurm import parse_nodes_json, parse_sinfo
 from raild.model.answers.nodes import DrainPlan, Nodes
 from raild.model.drain import Ledger, Versioned
 from raild.model.errors import RaildError, SourceError
 from raild.model.observation import switch_port
 from tests.rig import TICKS, Rig
 from tests.test_json_types import against
+from tests.test_maintenance import add
 
 WELL_SECONDS = 100
 THEIRS = Standing(hands_off="bad DIMM")
@@ -220,6 +225,36 @@ async def test_nodes_that_a_reset_accepted_no_longer_count():
     assert await site.apply() == [("drain", "gpu4", "done")]
 
 
+async def test_maintenance_neither_trips_the_breaker_nor_takes_a_faults_room():
+    site = Site()
+    await asyncio.to_thread(add, site, "leaf1")
+    assert await site.run(1).apply() == [("drain", "gpu1", "done"), ("drain", "gpu2", "done")]
+    await asyncio.to_thread(add, site, "gpu3")
+    made = await site.pull("gpu3", "gpu4").runner().apply()
+    assert ([a["node"] for a in made["actions"]], made["breaker"]) == (["gpu4"], None)
+    assert made["leave"][-1]["reason"].startswith("over 2 nodes in maintenance")
+
+
+def test_a_gate_has_the_limit_though_no_timer_runs():
+    def gate(name):
+        return nodes.line(site.state, "unfit", "link_down", name).split()[2]
+
+    site = Site().pull("gpu1", "gpu3")
+    assert gate("gpu1") == "armed"
+    site.pull("gpu4")
+    assert gate("gpu1") == "tripped"
+    site.drained = frozenset({"gpu3"})
+    site.run(1).state.drains = SimpleNamespace(ledgers={"slurm": Versioned(Ledger(tripped="too many"), "1")})
+    assert (gate("gpu1"), gate("gpu3")) == ("tripped", "armed")
+
+
+def test_raild_s_own_drain_mutes_no_finding():
+    rows = "drained|n1|raild: a|b\ndraining|n2|fan\ndrained^|n3|raild: a\ndrained*|n4|raild: a\nidle|n5|none\n"
+    assert parse_sinfo(rows) == {"n2", "n3"}
+    listed = [{"name": n, "state": ["IDLE", "DRAIN"], "reason": r} for n, r in (("n1", "raild: a"), ("n2", None))]
+    assert parse_nodes_json(json.dumps({"nodes": listed})) == {"n2"}
+
+
 async def test_an_old_plan_is_dropped_and_a_refusal_is_recorded():
     site = Site().pull("gpu2")
     late = replace(site.runner(), asked=time.monotonic() - FRESH_SECONDS - 1)
@@ -262,6 +297,7 @@ def test_slurms_states(row, own, free):
 def test_a_cordon_is_raild_s_only_if_it_alone_set_it(managers):
     fields = [{"manager": name, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}} for name in managers]
     metadata = {"annotations": {kubernetes.ANNOTATION: "raild: link_down"}, "managedFields": fields}
-    found = kubernetes.standing({"metadata": metadata, "spec": {"unschedulable": True}})
+    found = kubernetes.standing(node := {"metadata": metadata | {"name": "n1"}, "spec": {"unschedulable": True}})
+    assert read_node(node).cordoned_by_raild == bool(found.own)
     assert (not found.hands_off) == (managers == ["raild-drain"])
     assert bool(found.own) == (managers in (["raild-drain"], []))

@@ -56,5 +56,12 @@ def test_refusals(fabric, partition, reservation, message):
 def test_slurmrestd_in_either_schema(fabric):
     states = [{"state": "idle", "state_flags": []}, {"state": ["IDLE", "CLOUD"]}, {"state": ["IDLE", "RESERVED"]}]
     nodes = [{"name": f"gpu{n}", "partitions": ["train"], **state} for n, state in enumerate(states, 1)]
-    offer = slurm_offer.parse_json(json.dumps({"nodes": nodes}))
+    nodes.append(nodes[0] | {"name": "gpu4"})
+    reserved = [
+        {"name": "now", "node_list": "gpu3", "start_time": 0},
+        {"name": "soon", "node_list": "gpu[4-5]", "start_time": {"set": True, "infinite": False, "number": 3600}},
+        {"name": "lic", "node_list": None, "start_time": 0},
+    ]
+    offer = slurm_offer.parse_json(json.dumps({"nodes": nodes}), json.dumps({"reservations": reserved}))
     assert fabric.nodes.keys() - withheld(fabric, offer, "train", None, 0) == {"gpu1", "gpu2"}
+    assert fabric.nodes.keys() - withheld(fabric, offer, "train", "now", 0) == {"gpu3"}

@@ -1,30 +1,24 @@
 """Cordons and uncordons nodes. No pod is evicted, and no taint is set."""
 
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from raild.act.plan import Standing
 from raild.formats import drain_ledger
-from raild.model.drain import KUBERNETES, MARK, Ledger, Versioned
-from raild.model.names import printable
+from raild.formats.schedulers.kubernetes import Object, own_cordon
+from raild.model.drain import ANNOTATION, KUBERNETES, MANAGER, Ledger, Versioned
 from raild.sources.http import HttpClient
 from raild.sources.kubernetes import ledger
 
-ANNOTATION, MANAGER = "raild/reason", "raild-drain"
 PAGE_SIZE = 250
 
 
-def standing(node: Mapping[str, Any]) -> Standing:
-    """The annotation outlasts `kubectl uncordon`, so the server's record of who set the cordon must agree with it."""
+def standing(node: Object) -> Standing:
     if not node.get("spec", {}).get("unschedulable"):
         return Standing()
-    metadata = node["metadata"]
-    reason = metadata.get("annotations", {}).get(ANNOTATION, "")
-    entries = metadata.get("managedFields", ())
-    setters = {e.get("manager") for e in entries if "f:unschedulable" in e.get("fieldsV1", {}).get("f:spec", ())}
-    if reason.startswith(MARK) and setters <= {MANAGER}:
-        return Standing(printable(reason), "" if setters else "nothing records who cordoned it, so uncordon it by hand")
+    reason, recorded = own_cordon(node)
+    if reason:
+        return Standing(reason, "" if recorded else "nothing records who cordoned it, so uncordon it by hand")
     return Standing(hands_off="another has cordoned it")
 
 

@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from raild.formats.wording import count, duration
 from raild.model.answers.nodes import DrainPlan, DrainStep, NodeFitness, Nodes
-from raild.model.drain import MARK, Ledger
+from raild.model.drain import MARK, PLANNED, Ledger, default_limit
 from raild.model.errors import RaildError
 from raild.model.names import HostNames, natural
 
-# Unless one unit is more, raild holds at most this percentage of the nodes. It is our own choice.
-BREAKER_PERCENT = 10
 _MAX_SUMMARY = 160
 _FINDING = re.compile(r"\[(\w+-[0-9a-f]{12})\]$")
 
@@ -36,7 +34,7 @@ def reason_for(step: DrainStep) -> str:
 def limit_of(seen: Nodes, given: str | None) -> int:
     nodes = len(seen["nodes"])
     if given is None:
-        return max(nodes * BREAKER_PERCENT // 100, seen["largest_unit"], 1)
+        return default_limit(nodes, seen["largest_unit"])
     match = re.fullmatch(r"([1-9][0-9]{0,6})(%?)", given)
     if not match or (match[2] and int(match[1]) > 100):
         raise RaildError("--limit should be a number of nodes, such as 64, or a share of them, such as 20%")
@@ -60,10 +58,19 @@ def make(seen: Nodes, standings: Mapping[str, Standing], ledger: Ledger, limit: 
         if node["state"] == "unfit" and claims[name] != 1
     )
     held = {name for name, standing in standings.items() if standing.own} - {step["node"] for step in plan["resume"]}
-    total = len(held.difference(ledger.accepted)) + len(plan["drain"])
+    held = held.difference(ledger.accepted)
+    # Planned work must neither page nor leave a fault no room, so it has the limit to itself and trips nothing.
+    planned = {name for name in held if standings[name].own.startswith(f"{MARK} {PLANNED}")}
+    wanted = [step for step in plan["drain"] if step["reason"].startswith(PLANNED)]
+    faulty = [step for step in plan["drain"] if not step["reason"].startswith(PLANNED)]
+    if len(planned) + len(wanted) > limit:
+        why = f"over {count(limit, 'node')} in maintenance, so drain it by hand or give --limit"
+        plan["leave"] += (_step(step["node"], f"{why}; {step['reason']}", step["finding_id"]) for step in wanted)
+        plan["drain"] = faulty
+    total = len(held - planned) + len(faulty)
     if ledger.tripped:
         plan["breaker"] = ledger.tripped
-    elif plan["drain"] and total > limit:
+    elif faulty and total > limit:
         plan["breaker"] = f"{count(total, 'node')} would be drained, and the limit is {limit:,}"
     return plan
 

@@ -1,4 +1,4 @@
-"""This module finds the nodes that Slurm would not give to a job in some partition or reservation."""
+"""This module finds the nodes that the scheduler would not give to a job in some partition or reservation."""
 
 from collections.abc import Iterable
 
@@ -19,12 +19,10 @@ def withheld(
     fabric: Fabric, offer: Offer, partition: str | None, reservation: str | None, now: float
 ) -> dict[str, str]:
     """Return the reason for each GPU node that cannot be had."""
-    reservations = offer.reservations or {}
-    if reservation is not None and offer.reservations is None:
-        raise FormatError("raild does not read reservations from slurmrestd; give it Slurm's commands")
+    reservations, scheduler = offer.reservations, offer.scheduler
     for word, name, known in (("partition", partition, offer.partitions), ("reservation", reservation, reservations)):
         if name is not None and name not in known:
-            raise NotFound(f"Slurm has no {word} {name[:60]!r}; it has {listed(sorted(known)[:20] or ['none'])}")
+            raise NotFound(f"{scheduler} has no {word} {name[:60]!r}; it has {listed(sorted(known)[:20] or ['none'])}")
     if reservation and reservations[reservation].start > now:
         raise FormatError(f"the reservation {reservation} has not begun")
     usable = {n for name, p in offer.partitions.items() if p.up and partition in (None, name) for n in p.nodes}
@@ -36,14 +34,15 @@ def withheld(
     def obstacles(node: str) -> Iterable[str]:
         if partition and node not in offer.partitions[partition].nodes:
             yield f"not in partition {partition}"
-        if node not in usable:
+        if offer.partitions and node not in usable:
             yield "in no partition that is up"
         if reservation and node not in reservations[reservation].nodes:
             yield f"not in reservation {reservation}"
         if node in reserved:
             yield f"reserved for {reserved[node]}"
-        if offer.states[node] not in (("idle", "reserved") if reservation else ("idle",)):
-            yield f"{offer.states[node]} in Slurm"
+        if offer.states[node] not in (("idle", "reserved", "idle+reserved") if reservation else ("idle",)):
+            yield f"{offer.states[node]} in {scheduler}"
 
     reasons = {fabric.node_names.find(node): next(iter(obstacles(node)), "") for node in offer.states}
-    return {node.name: why for node in fabric.gpu_nodes if (why := reasons.get(node.name, "not known to Slurm"))}
+    stranger = f"not known to {scheduler}"
+    return {node.name: why for node in fabric.gpu_nodes if (why := reasons.get(node.name, stranger))}

@@ -12,6 +12,7 @@ from raild.counters.readings import STALE_INTERVALS
 from raild.detect import fitness
 from raild.detect.registry import Class, is_a
 from raild.engine.report import Report
+from raild.model.drain import PLANNED
 from raild.model.finding import Finding
 from raild.model.kinds import Kind
 from raild.model.names import printable
@@ -61,8 +62,9 @@ def _judge(report: Report) -> dict[str, Fitness]:
     for found in report.suspected:
         for name in fitness.nodes_of(fabric, found):
             doubts.setdefault(name, printable(f"suspected {found.kind}: {found.summary}"))
-    for name, reason in fitness.unfit(fabric, (), report.windows).items():
-        faults.setdefault(name, Fitness(UNFIT, reason))
+    for name in fitness.unfit(fabric, (), report.windows):
+        own = faults.get(name)
+        faults[name] = own._replace(reason=f"{PLANNED}; {own.reason}") if own else Fitness(UNFIT, PLANNED)
     for target, status in snapshot.targets_of("node").items():
         if not status.up:
             doubts.setdefault(target.name, "the node does not answer raild")

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from raild.api import documents, node_fitness
-from raild.api.node_fitness import FIT, UNKNOWN, Fitness
+from raild.api.node_fitness import FIT, UNFIT, UNKNOWN, Fitness
 from raild.api.state import AppState
 from raild.formats import drain_ledger
 from raild.formats.fabric_document import Document
 from raild.model.answers.nodes import NodeFitness, Nodes
-from raild.model.drain import KUBERNETES, SLURM
+from raild.model.drain import KUBERNETES, PLANNED, SLURM, default_limit
 from raild.model.errors import NotFound
 from raild.model.names import printable
 
@@ -39,9 +39,27 @@ async def one(state: AppState, query: Mapping[str, str]) -> NodeFitness:
     return _node(state, name)
 
 
-def line(state: AppState, fitness: str, reason: str) -> str:
+def line(state: AppState, fitness: str, reason: str, name: str = "") -> str:
     """Write the answer for a shell, which cannot read JSON. The first word shows that raild is what answered."""
-    return f"raild {fitness} {'tripped' if tripped(state) else 'armed'} {reason}\n"
+    spared = _is_spared(state, name, reason) if fitness == UNFIT else tripped(state)
+    return f"raild {fitness} {'tripped' if spared else 'armed'} {reason}\n"
+
+
+def _is_spared(state: AppState, name: str, reason: str) -> bool:
+    """Say whether a prolog or NHC must pass an unfit node. Without `raild drain`, no other limit stops them."""
+    snapshot = state.report.snapshot
+    # NHC resumes a node whose check passes.
+    if name in snapshot.drained:
+        return False
+    ledgers = state.drains.ledgers.values() if state.drains else ()
+    out = snapshot.drained.union(*(own.ledger.accepted for own in ledgers))
+    unfit = (own for other, own in node_fitness.judge(state.report).items() if own.state == UNFIT and other not in out)
+    alike = sum(own.reason.startswith(PLANNED) == reason.startswith(PLANNED) for own in unfit)
+    return tripped(state) or alike > default_limit(len(snapshot.fabric.gpu_nodes), _largest_unit(state))
+
+
+def _largest_unit(state: AppState) -> int:
+    return max(Counter(node.unit for node in state.report.snapshot.fabric.gpu_nodes if node.unit).values(), default=0)
 
 
 def tripped(state: AppState) -> bool:
@@ -50,11 +68,10 @@ def tripped(state: AppState) -> bool:
 
 def every(state: AppState) -> Nodes:
     snapshot = state.report.snapshot
-    sizes = Counter(node.unit for node in snapshot.fabric.gpu_nodes if node.unit)
     return {
         "nodes": [_node(state, node.name) for node in snapshot.fabric.gpu_nodes],
         "doubt": _doubt(state) or node_fitness.doubt(state.report) or None,
-        "largest_unit": max(sizes.values(), default=0),
+        "largest_unit": _largest_unit(state),
         "schedulers": sorted({target.source for target in snapshot.targets_of("jobs")} & {SLURM, KUBERNETES}),
         **documents.freshness(state),
     }

@@ -46,7 +46,7 @@ async def answer(state: AppState, query: Mapping[str, str]) -> Document:
 
 
 def place(report: Report, query: Mapping[str, str], offer: Offer | str = "") -> Document:
-    """In place of Slurm's offer there may be why it is not known, or nothing if the scheduler is not Slurm."""
+    """In place of the scheduler's offer there may be why it is not known, or nothing if there is no scheduler."""
     if "job_id" not in query:
         return placement.plan(_pool(report, query, offer), placement_request.parse(query))
     snapshot, job_id = report.snapshot, locate.running_job(report, query["job_id"]).job_id

@@ -1,4 +1,4 @@
-"""Asks Slurm what it would give a new job. Only `raild place` needs that, so it is not polled."""
+"""Asks the scheduler what it would give a new job. Only `raild place` needs that, so it is not polled."""
 
 import asyncio
 import math
@@ -8,10 +8,11 @@ from collections.abc import Callable
 from raild.model.errors import RaildError, SourceError
 from raild.model.observation import Target
 from raild.model.offer import Offer
+from raild.sources import slurm
 from raild.sources.base import Source
-from raild.sources.slurm import TARGET, SlurmSource
+from raild.sources.kubernetes import source as kubernetes
 
-# However many ask for a placement, Slurm is asked at most once in this time.
+# However many ask for a placement, it is asked at most once in this time.
 KEEP_SECONDS = 1.0
 TIMEOUT_SECONDS = 8.0
 
@@ -23,8 +24,9 @@ class Offers:
         self._time = -math.inf
 
     async def get(self) -> Offer | None:
-        """Return None if the jobs do not come from Slurm."""
-        if not isinstance(source := self._source_of(TARGET), SlurmSource):
+        """Return None if the jobs come from neither Slurm nor Kubernetes. Of the two, Slurm is asked."""
+        source = self._source_of(slurm.TARGET) or self._source_of(kubernetes.TARGET)
+        if not isinstance(source, slurm.SlurmSource | kubernetes.KubernetesSource):
             return None
         async with self._turn:
             if time.monotonic() - self._time > KEEP_SECONDS:
@@ -34,5 +36,5 @@ class Offers:
                     self._last = str(error) or f"no answer within {TIMEOUT_SECONDS:g} s"
                 self._time = time.monotonic()
         if isinstance(self._last, str):
-            raise SourceError(f"Slurm's nodes and partitions cannot be read ({self._last})")
+            raise SourceError(f"the scheduler's nodes cannot be read ({self._last})")
         return self._last

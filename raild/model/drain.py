@@ -11,6 +11,16 @@ from typing import Literal, NamedTuple, Protocol
 SLURM, KUBERNETES = "slurm", "kubernetes"
 # Every reason that raild gives a scheduler begins with this.
 MARK = "raild:"
+# The reason of a node in a maintenance window begins with this.
+PLANNED = "in maintenance"
+# A cordon has its reason in this annotation, and Kubernetes records it as set by this manager.
+ANNOTATION, MANAGER = "raild/reason", "raild-drain"
+# Unless one unit is more, raild holds at most this percentage of the nodes. It is our own choice.
+BREAKER_PERCENT = 10
+
+
+def default_limit(nodes: int, largest_unit: int) -> int:
+    return max(nodes * BREAKER_PERCENT // 100, largest_unit, 1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An offer is what Slurm would give a new job at present: its nodes' states, its partitions and its reservations."""
+"""An offer is what the scheduler would give a new job at present: its nodes' states, partitions and reservations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,5 +22,7 @@ class Offer:
     # This has each node's state in Slurm's words, such as idle, down* or reserved.
     states: Mapping[str, str]
     partitions: Mapping[str, Partition]
-    # These have not ended. They are None where they cannot be listed, and only the nodes' states show them.
-    reservations: Mapping[str, Reservation] | None
+    # These have not ended.
+    reservations: Mapping[str, Reservation]
+    # Kubernetes has neither partitions nor reservations.
+    scheduler: str = "Slurm"

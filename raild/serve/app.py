@@ -92,7 +92,7 @@ class _Routes:
                 return web.Response(status=status, text=nodes.line(state, "unknown", str(error)))
             return web.json_response({"error": str(error)}, status=status)
         if as_text:
-            return web.Response(text=nodes.line(state, found["state"], found["reason"]))
+            return web.Response(text=nodes.line(state, found["state"], found["reason"], found["node"]))
         return web.json_response({**found, **documents.freshness(state)})
 
     async def events(self, request: web.Request) -> web.StreamResponse:

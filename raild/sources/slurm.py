@@ -184,7 +184,7 @@ class SlurmCommands(SlurmSource):
         return self._listing(jobs, text.count("|RUNNING|") - len(rows), "squeue")
 
     async def _ask_drained(self) -> frozenset[str]:
-        return slurm.parse_sinfo(await self._run("sinfo", "-a", "-h", "-o", "%T|%N"))
+        return slurm.parse_sinfo(await self._run("sinfo", "-a", "-h", "-o", "%T|%N|%E"))
 
     async def offer(self) -> Offer:
         nodes = await self._run("sinfo", "-a", "-h", "-N", "-o", slurm_offer.SINFO_FORMAT)
@@ -255,7 +255,8 @@ class SlurmRest(SlurmSource):
         return slurm.parse_nodes_json((await _get(self._nodes_http, f"/slurm/{self._versions[0]}/nodes"))[1])
 
     async def offer(self) -> Offer:
-        return slurm_offer.parse_json((await _get(self._offer_http, f"/slurm/{self._versions[0]}/nodes"))[1])
+        paths = (f"/slurm/{self._versions[0]}/{what}" for what in ("nodes", "reservations"))
+        return slurm_offer.parse_json(*[(await _get(self._offer_http, path))[1] for path in paths])
 
 
 async def _get(client: HttpClient, path: str) -> tuple[int, str]:

@@ -34,9 +34,17 @@ class Watched:
             wait_for(lambda: all(self.raild.api(f"nodes/{name}")["well_seconds"] for name in names), "a time of health")
 
     def drain(self, *options, status=0):
-        done = CliRunner().invoke(app, ["drain", "--json", "--url", self.raild.url, *options], env=self._env)
+        def attempt():
+            done = CliRunner().invoke(app, ["drain", "--json", "--url", self.raild.url, *options], env=self._env)
+            # On a busy machine, a daemon with so short an interval is stale now and then.
+            return "stopped evaluating" not in str(done.exception) and done
+
+        done = wait_for(attempt, "a fresh evaluation")
         assert done.exit_code == status and done.stdout, (done.exception, done.output)
         return json.loads(done.stdout)
+
+    def muted(self):
+        return sorted(f["where"]["node"] for f in self.raild.api("findings")["findings"] if f["muted"])
 
     def history(self, query=""):
         return [(a["action"], a["node"], a["outcome"]) for a in self.raild.api(f"history{query}")["actions"]]

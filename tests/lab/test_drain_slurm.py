@@ -1,10 +1,14 @@
 """A link goes down on an idle node of a real Slurm, and the next job lands on a good one."""
 
+import asyncio
+
+from raild.formats.schedulers.slurm import parse_sinfo
+from raild.sources.slurm import SlurmRest, SlurmSettings
 from tests.corpus import ROOT
 from tests.lab.draining import watched
 from tests.lab.network import Lab
 from tests.lab.programs import wait_for
-from tests.lab.slurm import Slurm
+from tests.lab.slurm import REST_URL, Slurm
 
 
 def test_the_next_job_lands_on_a_good_node():
@@ -25,10 +29,11 @@ def drill(slurm, folder):
         prolog = f"#!/bin/sh\nRAILD_URL={site.raild.url} exec {ROOT}/raild/act/hooks/raild-prolog\n"
         (folder / "prolog").write_text(prolog)
         running = slurm.submit("-w", "gpu002", "--exclusive")
-        site.cable("gpu001", "gpu002", "gpu003", pulled=True)
+        site.cable("gpu003", pulled=True)
         stopped = slurm.run("sbatch", "--parsable", "-w", "gpu003", "--wrap", "touch started")
         wait_for(lambda: shown("gpu003").endswith("|Prolog error"), "the prolog to fail")
         slurm.run("scancel", stopped)
+        site.cable("gpu001", "gpu002", pulled=True)
         assert [step["node"] for step in site.drain(status=1)["drain"]] == ["gpu001", "gpu002"]
         assert shown("gpu001") == "idle|none"
 
@@ -38,6 +43,7 @@ def drill(slurm, folder):
         site.drain("--apply")
         assert shown("gpu001").startswith("drained|raild: link_down: ") and shown("gpu002").startswith("draining|")
         assert slurm.run("squeue", "-h", "-j", slurm.submit(), "-o", "%N") == "gpu004"
+        assert parse_sinfo(slurm.run("sinfo", "-a", "-h", "-o", "%T|%N|%E")) == {"gpu003"}
 
         site.cable("gpu001", "gpu002", "gpu003", pulled=False)
         site.drain("--apply", "--well-for", "1ms")
@@ -63,3 +69,5 @@ def drill(slurm, folder):
         assert "not in partition debug" in site.raild.api("place?tp=2&partition=debug")["error"]
         placed = site.raild.command("place", "--tp", "2", "--reservation", "ada", "-o", folder / "hosts")
         assert placed.stdout.rstrip().endswith("--reservation=ada PROGRAM"), placed.stderr
+        rest = SlurmSettings(url=REST_URL, api_version="v0.0.38", user="root", token=slurm.run("scontrol", "token"))
+        assert asyncio.run(SlurmRest(rest).offer()).reservations["ada"].nodes == {"gpu002"}

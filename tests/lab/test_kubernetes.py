@@ -316,6 +316,10 @@ def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, releas
             site.drain("--reset")
             site.drain("--apply")
             assert cordoned() == names[:3]
+            unready = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+            cluster.do("PATCH", "/api/v1/nodes/gpu004/status", unready)
+            wait_for(lambda: "1 not ready in" in site.raild.api("place?tp=2").get("error", ""), "place to know")
+            wait_for(lambda: site.muted() == ["gpu003"], "only the person's cordon to mute a finding")
             # With no kubelet, no node is ever ready.
             spec = {"containers": [{"name": "a", "image": "a"}]}
             spec["tolerations"] = [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]

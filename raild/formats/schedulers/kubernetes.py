@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from raild.formats.text import whole_number
+from raild.model.drain import ANNOTATION, MANAGER, MARK
 from raild.model.names import printable
 
 # An object is as JSON gives it. One of another shape raises one of UNREADABLE.
@@ -78,6 +79,9 @@ class Node(NamedTuple):
     cordoned: bool
     # Under time slicing, more than there are.
     gpus: int
+    # A cordon of raild's own mutes nothing, since the finding must bring someone to repair the node.
+    cordoned_by_raild: bool = False
+    ready: bool = True
 
 
 class Claim(NamedTuple):
@@ -111,7 +115,25 @@ def is_gpu(resource: str) -> bool:
 def read_node(node: Object) -> Node:
     capacity = node.get("status", {}).get("capacity", {})
     cordoned = node.get("spec", {}).get("unschedulable") is True
-    return Node(printable(node["metadata"]["name"]), cordoned, _count([capacity], _WHOLE_GPU))
+    conditions = node.get("status", {}).get("conditions") or ()
+    return Node(
+        printable(node["metadata"]["name"]),
+        cordoned,
+        _count([capacity], _WHOLE_GPU),
+        cordoned_by_raild=cordoned and bool(own_cordon(node)[0]),
+        ready=all(own.get("status") == "True" for own in conditions if own.get("type") == "Ready"),
+    )
+
+
+def own_cordon(node: Object) -> tuple[str, bool]:
+    """Return the reason of a cordon that is raild's, and whether the server has a record of who set it.
+
+    The annotation outlasts `kubectl uncordon`, so that record must agree with it.
+    """
+    reason = node["metadata"].get("annotations", {}).get(ANNOTATION, "")
+    entries = node["metadata"].get("managedFields", ())
+    setters = {e.get("manager") for e in entries if "f:unschedulable" in e.get("fieldsV1", {}).get("f:spec", ())}
+    return printable(reason) if reason.startswith(MARK) and setters <= {MANAGER} else "", bool(setters)
 
 
 def read_job(job: Object) -> BatchJob | None:

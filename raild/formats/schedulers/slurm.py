@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from raild.formats.schedulers import hostlist
+from raild.model.drain import MARK
 from raild.model.errors import FormatError
 from raild.model.job import Allocation, Job
 from raild.model.names import printable
@@ -22,7 +23,7 @@ _KEYS_IN_ONE_LINE = re.compile(r"(?: SLUID=s\w{13})?(?: HetJobIdSet=[\d,-]+)?$")
 _JOB_ID = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)")
 # Any other line is a banner, which a wrapper of the command may print.
-_SINFO_ROW = re.compile(r"^[ \t]*([a-z][^\s|]*)\|(\S+)[ \t\r]*$", re.MULTILINE)
+_SINFO_ROW = re.compile(r"^[ \t]*([a-z][^\s|]*)\|([^\s|]+)(?:\|(.*)|[ \t\r]*)$", re.MULTILINE)
 # Such a node is drained, in maintenance, told to reboot, or powered down to save energy. Merely down is a failure.
 _ON_PURPOSE = re.compile(r"^(drain|maint|reboot|power)|[~%#$^]")
 _FLAGGED = re.compile(r"\b(DRAIN|MAINT|REBOOT_ISSUED|POWERED_DOWN|POWERING)")
@@ -102,15 +103,21 @@ def _name(text: str, *, one_line: bool) -> str:
 
 @hostlist.limited()
 def parse_sinfo(text: str) -> frozenset[str]:
-    """Return the nodes that are out of service on purpose, in the output of `sinfo -h -o '%T|%N'`."""
-    rows = _SINFO_ROW.findall(text)
+    """Return the nodes that are out of service on purpose, in the output of `sinfo -h -o '%T|%N|%E'`."""
+    rows = ((_by_others(state, reason), nodes) for state, nodes, reason in _SINFO_ROW.findall(text))
     return frozenset(node for state, nodes in rows if _ON_PURPOSE.search(state) for node in _nodes(nodes))
+
+
+def _by_others(state: str, reason: object) -> str:
+    """Take raild's own drain out of a state. It would mute the finding that must bring someone to repair the node."""
+    return re.sub("(?i)drain", "", state) if str(reason).startswith(MARK) else state
 
 
 def parse_nodes_json(text: str) -> frozenset[str]:
     """Return the same in slurmrestd's list of nodes. The flags are in state from v0.0.39, and in state_flags before."""
     try:
-        states = {node["name"]: f"{node['state']} {node.get('state_flags')}" for node in json.loads(text)["nodes"]}
+        nodes = json.loads(text)["nodes"]
+        states = {n["name"]: _by_others(f"{n['state']} {n.get('state_flags')}", n.get("reason")) for n in nodes}
         return frozenset(printable(name) for name, state in states.items() if _FLAGGED.search(state.upper()))
     except _UNREADABLE:
         raise FormatError("the reply is not a slurmrestd node list") from None

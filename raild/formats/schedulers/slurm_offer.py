@@ -39,8 +39,9 @@ def parse(sinfo: str, reservations: str = "") -> Offer:
     )
 
 
-def parse_json(text: str) -> Offer:
-    """Read slurmrestd's list of nodes. The flags are in state from v0.0.39, and in state_flags before."""
+@hostlist.limited()
+def parse_json(text: str, reservations: str = '{"reservations": []}') -> Offer:
+    """Read slurmrestd's nodes and reservations. Flags are in state from v0.0.39, and in state_flags before."""
     try:
         nodes = json.loads(text)["nodes"]
         states = {}
@@ -51,4 +52,20 @@ def parse_json(text: str) -> Offer:
         members = grouped((printable(p), printable(n["name"])) for n in nodes for p in n.get("partitions") or ())
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FormatError("the reply is not a slurmrestd node list") from None
-    return Offer(states, {name: Partition(frozenset(own)) for name, own in members.items()}, None)
+    return Offer(
+        states, {name: Partition(frozenset(own)) for name, own in members.items()}, _reservations(reservations)
+    )
+
+
+def _reservations(text: str) -> dict[str, Reservation]:
+    """Newer versions wrap a time in an object. A reservation of licences alone has no nodes."""
+    try:
+        return {
+            printable(own["name"]): Reservation(
+                frozenset(hostlist.expand(own["node_list"]) if own.get("node_list") else ()),
+                float(start["number"] if isinstance(start := own["start_time"], dict) else start),
+            )
+            for own in json.loads(text)["reservations"]
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise FormatError("the reply is not a slurmrestd reservation list") from None

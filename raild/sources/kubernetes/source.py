@@ -12,12 +12,14 @@ from raild.model.errors import SourceError
 from raild.model.job import JobList
 from raild.model.kinds import Need
 from raild.model.observation import Target
+from raild.model.offer import Offer
 from raild.sources.base import Source
 from raild.sources.kubernetes.mirror import Mirror
 from raild.sources.kubernetes.namespaces import Namespaces
 from raild.sources.kubernetes.settings import KubernetesSettings
 from raild.sources.spec import SourceSpec
 
+TARGET = Target("kubernetes", "kubernetes", "jobs")
 # A watch is asked to last this many intervals, within these seconds. Its last bookmark comes 2 s before its end.
 WATCH_INTERVALS, SHORTEST_WATCH, LONGEST_WATCH = 3, 5, 60
 # This is how long after the pods a sweep waits for the others.
@@ -29,7 +31,7 @@ _CLAIM_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 class KubernetesSource(Source):
     def __init__(self, settings: KubernetesSettings, interval: float) -> None:
-        self.target = Target("kubernetes", "kubernetes", "jobs")
+        self.target = TARGET
         seconds = min(max(round(WATCH_INTERVALS * interval), SHORTEST_WATCH), LONGEST_WATCH)
         self._names = list(dict.fromkeys(settings.namespaces))
         scopes = [f"/namespaces/{name}" for name in self._names] or [""]
@@ -73,7 +75,7 @@ class KubernetesSource(Source):
             gaps.append("no node offers nvidia.com/gpu or amd.com/gpu; check the cluster and its device plug-in")
         doubts = self._namespaces.in_doubt
         gaps += [_doubt(name, exists) for name, exists in doubts.items()]
-        cordoned = frozenset(node.name for node in nodes if node.cordoned and not no_nodes)
+        cordoned = frozenset(node.name for node in nodes if node.cordoned and not (node.cordoned_by_raild or no_nodes))
         listed = JobList(self.target, jobs, time.monotonic(), cordoned, tuple(gaps))
         none_sure = len(doubts) == len(self._names)
         if doubts and (none_sure or False in doubts.values()):
@@ -82,6 +84,12 @@ class KubernetesSource(Source):
                 self.publish(listed)
             raise SourceError("; ".join(gaps[-len(doubts) :]))
         return listed
+
+    async def offer(self) -> Offer:
+        if problem := await self._nodes.problem():
+            raise SourceError(problem)
+        states = {n.name: "cordoned" if n.cordoned else "idle" if n.ready else "not ready" for n in self._nodes.items}
+        return Offer(states, {}, {}, "Kubernetes")
 
     async def close(self) -> None:
         await asyncio.gather(*(mirror.close() for mirror in self._mirrors))
