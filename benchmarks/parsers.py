@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 from pysnmp.proto.api import v2c
 
-from raild.config.main import Settings
+from raild.config.settings import Settings
 from raild.config.web_config import WebSettings
 from raild.formats import drain_ledger, fabric_document, fabric_files, health_files, quantities, when, yaml_document
 from raild.formats.hosts import ethtool, exposition, gpu_matrix, lldpctl, nvidia_smi, rdma

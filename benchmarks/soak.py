@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from raild.config.main import MIN_INTERVAL
+from raild.config.settings import MIN_INTERVAL
 from raild.sim import node
 from raild.sim.hardware import Shape
 from tests.lab.daemon import Raild

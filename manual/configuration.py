@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from manual.markdown import code, page, table
 from manual.source import descriptions
-from raild.config.main import Settings
+from raild.config.settings import Settings
 from raild.config.web_config import HEADERS, WebSettings
 from raild.formats.infiniband.ufm_telemetry import COLUMNS
 from raild.formats.yaml_document import Names, Section

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import raild.detect.evidence
 import raild.engine.nvlinks
-from raild.config.main import Settings
+from raild.config.settings import Settings
 from raild.formats import wording
 
 INTERVAL = Settings.model_fields["interval"].default

@@ -16,7 +16,8 @@ from raild.api import documents
 from raild.api.state import AppState
 from raild.cli import demo_past, status, terminal
 from raild.cli.options import DEFAULT_URL
-from raild.config.main import DEFAULT_PORT, load
+from raild.config.main import load
+from raild.config.settings import DEFAULT_PORT
 from raild.daemon.daemon import Daemon, stop_signal
 from raild.detect.rules.job_stalled import TALKED
 from raild.engine.setbacks import FEWEST, LEAD

@@ -22,7 +22,8 @@ def daemon_url(url: str, config: Path | None) -> str:
     """Return where the daemon of a configuration listens, if one is given."""
     if config is None:
         return url
-    from raild.config.main import DEFAULT_PORT, load
+    from raild.config.main import load
+    from raild.config.settings import DEFAULT_PORT
     from raild.sources.settings import split_address
 
     loaded = load(config)

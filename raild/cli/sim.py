@@ -44,7 +44,7 @@ def sim(
     ] = False,
 ) -> None:
     """Serve a simulated fabric on loopback, for a daemon that you run yourself."""
-    from raild.config.main import DEFAULT_LISTEN, DEFAULT_PORT, MIN_INTERVAL
+    from raild.config.settings import DEFAULT_LISTEN, DEFAULT_PORT, MIN_INTERVAL
     from raild.daemon.daemon import stop_signal
     from raild.sim.hardware import Shape
     from raild.sim.servers import PROTOCOLS, Servers

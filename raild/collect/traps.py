@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from raild.collect.rate_limiter import RateLimiter
-from raild.config.main import Settings
+from raild.config.settings import Settings
 from raild.model.grouping import grouped
 from raild.sources.settings import fill, split_address
 from raild.sources.snmp.settings import DEFAULT_TRAP_PORT, SnmpSettings

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from raild.config.main import Config, NodeGroup, Settings, SwitchGroup, of_groups
+from raild.config.groups import NodeGroup, SwitchGroup
+from raild.config.main import Config, of_groups
+from raild.config.settings import Settings
 from raild.formats.inventories import Entry, is_host
 from raild.formats.wording import count, hosts
 from raild.model.answers.status import InventoryJson

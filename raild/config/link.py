@@ -9,7 +9,8 @@ import struct
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from raild.config.main import DEFAULT_PORT, Config
+from raild.config.main import Config
+from raild.config.settings import DEFAULT_PORT
 from raild.sources.settings import join_address, split_address
 
 ROUTES = Path("/proc/net/route")

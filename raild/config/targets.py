@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from raild.config.main import Config, Settings, explained
+from raild.config.main import Config, explained
+from raild.config.settings import Settings
 from raild.model.observation import Target
 from raild.model.shard import Depth
 from raild.sources.base import Source

@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from raild.config.main import LinkHealthSettings
+from raild.config.settings import LinkHealthSettings
 from raild.daemon.desk import Desk
 from raild.daemon.saving import Writer, noting
 from raild.engine.engine import Engine

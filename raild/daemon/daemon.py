@@ -22,7 +22,8 @@ from raild.collect.fast_poll import FastPoll
 from raild.collect.schedule import Schedule
 from raild.collect.traps import Traps
 from raild.config import link
-from raild.config.main import DEFAULT_PORT, Config, explained
+from raild.config.main import Config, explained
+from raild.config.settings import DEFAULT_PORT
 from raild.config.targets import TargetSpec
 from raild.daemon import reloading, systemd
 from raild.daemon.auth import AuthMiddleware
