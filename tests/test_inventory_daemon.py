@@ -7,12 +7,16 @@ import pytest
 from raild.api.documents import status
 from raild.cli import status as status_command
 from raild.config import inventory
+from raild.engine.engine import Engine
 from raild.model.errors import RaildError
+from raild.model.events import Configured
+from raild.model.inventory import Declarations
 from raild.serve.metrics import of_daemon
 from raild.sim.hardware import Shape
 from raild.sim.servers import Servers
 from raild.sim.staging import Stage
 from raild.sources import inventories
+from tests.rig import Rig
 from tests.watching import eventually, until, watching
 
 INTERVAL = 0.2
@@ -143,3 +147,42 @@ async def test_move_to_an_inventory_that_is_down(site, monkeypatch, caplog):
         await until(daemon, lambda report: polled(report) == everyone - {leaf})
         assert finding.id in [f.id for f in (await evaluations(daemon)).findings]
         assert leaf in daemon._engine.plan.memory.inventories
+
+
+async def test_new_filter_has_the_guards_of_the_old(site):
+    def refilter(pattern, retire_after):
+        settings = json.loads((path := site.folder / "raild.yml").read_text())
+        settings["nodes"][0]["names_from"] |= {"retire_after": retire_after}
+        settings["nodes"][0]["names_from"]["file_sd"]["labels"] = {"kind": pattern}
+        path.write_text(json.dumps(settings))
+        daemon.request_reload()
+
+    def mapped():
+        return set(site.nodes) & daemon._engine.plan.memory.inventories.keys()
+
+    async with watching(site.folder, site.settings) as daemon:
+        site.list(*site.nodes[1:])
+        refilter("node.", "1ms")
+        await until(daemon, lambda report: site.nodes[1] not in polled(report))
+        await evaluations(daemon, 2)
+        assert (mapped(), up(daemon)) == (set(site.nodes), [True, False])
+
+        refilter("node.", "1h")
+        await eventually(lambda: daemon._config.as_written.nodes[0].names_from.retire_after > 1)
+        site.list(site.nodes[-1])
+        await eventually(lambda: up(daemon) == [True, True])
+        await evaluations(daemon, 2)
+        assert mapped() == set(site.nodes)
+        refilter("node.", "1ms")
+        await eventually(lambda: mapped() == set(site.nodes[:-1]))
+
+
+@pytest.mark.parametrize(("silent", "kind"), [(("gpu2",), "target_unreachable"), (("",), "monitor_blind")])
+def test_silence_is_held_while_its_device_is_in_no_list(silent, kind):
+    rig = Rig(nodes=2, gpus=2).run(2)
+    rig.silent.update(name for name in rig.polled if name.startswith(silent))
+    assert rig.run(6).kinds == [kind]
+    rig.engine = Engine(rig.engine.saved())
+    for declared, held in ((Declarations(("leaf1",), ("gpu1", "gpu2")), [(kind, True)]), (Declarations((), ()), [])):
+        rig.engine.apply(Configured(declared, (), 10))
+        assert [(found.kind, found.held) for found in rig.evaluate().report.findings] == held

@@ -89,9 +89,7 @@ class Roll:
 
     def describe(self, label: str, owned: list[str]) -> InventoryJson:
         """`owned` are those of its devices that no other group has."""
-        missing, problem, notes = sum(name in self.unlisted for name in owned), self.problem, list(self.notes)
-        if not problem and missing > MOST * len(owned):
-            problem = f"it lacks {missing:,} of its {len(owned):,} devices, so its answer may be cut short"
+        problem = self.problem or cut_short(sum(name in self.unlisted for name in owned), len(owned))
         return {
             "inventory": label,
             "known": bool(self.devices),
@@ -99,7 +97,7 @@ class Roll:
             "problem": problem or None,
             "unlisted": sorted(set(owned) - self.listed, key=natural),
             "in_other_groups": sorted(self.listed.difference(owned), key=natural),
-            "notes": notes,
+            "notes": list(self.notes),
         }
 
     def without(self, names: Iterable[str]) -> "Roll":
@@ -139,6 +137,10 @@ class Roll:
         if doubled:
             notes.append(f"it gives several addresses for {hosts(doubled)}; raild uses the first")
         return listed, tuple(notes)
+
+
+def cut_short(missing: int, of: int) -> str:
+    return f"it lacks {missing:,} of its {of:,} devices, so its answer may be cut short" if missing > MOST * of else ""
 
 
 def _is_usable(entry: Entry, inventory: Inventory) -> bool:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from raild.api.documents import inventory_lines
 from raild.api.state import AppState
-from raild.config.inventory import SECTIONS, Inventory, Roll, expand, first_rolls, inventories_of, owners
+from raild.config.inventory import SECTIONS, Inventory, Roll, cut_short, expand, first_rolls, inventories_of, owners
 from raild.config.main import Config
 from raild.daemon.saving import noting
 from raild.detect.registry import Class, is_a
@@ -53,6 +53,8 @@ class InventoryKeeper:
         self._own: Mapping[str, Roll] = {}
         # These spared devices are to go at the next renewal.
         self._let_go: frozenset[str] = frozenset()
+        # Good answers have lacked each of these spared devices since this time.
+        self._lacked: Mapping[str, float] = {}
         self._asked: dict[str, float] = {}
         self._wake = asyncio.Event()
         self._said: set[str] = set()
@@ -72,7 +74,8 @@ class InventoryKeeper:
     def _spared(self) -> dict[str, str]:
         """Return the devices that are on the map and in no list, each with its section. They are not polled.
 
-        They date from before a group had its list, and stay until it has one and their findings are over.
+        They date from before a group had its list, or its present filter. They stay until it has had one for a while,
+        and their findings and jobs are over.
         """
         config = self._in_force()
         polled = {name for key in SECTIONS for group in getattr(config.settings, key) for name in group.names}
@@ -129,10 +132,13 @@ class InventoryKeeper:
         rolls, spared = self._rolls, self._spared
         names = owners(self._in_force().as_written, rolls)
         described = []
-        for own in self._inventories:
+        for own in (inventories := self._inventories):
             entry = rolls[own.key].describe(own.label, names[own.label])
-            entry["problem"] = entry["problem"] or self._refusal or None
-            entry["unlisted"] += [name for name in list(spared) if spared[name] == own.section and spared.pop(name)]
+            # Nothing says which group a spared device was of, so the first of its section answers for it.
+            lost = [name for name in list(spared) if spared[name] == own.section and spared.pop(name)]
+            kept = sum(len(names[other.label]) for other in inventories if other.section == own.section)
+            entry["problem"] = entry["problem"] or cut_short(len(lost), len(lost) + kept) or self._refusal or None
+            entry["unlisted"] += lost
             described.append(entry)
         return described
 
@@ -143,12 +149,12 @@ class InventoryKeeper:
             self._review()
             # The list is saved first, so that after a crash the map has no device that the list lacks.
             await self._save()
-            if self._is_behind():
-                try:
+            try:
+                if self._is_behind():
                     await renew()
-                    self._refusal = ""
-                except RaildError as error:
-                    self._refusal = f"raild cannot put its changes in force: {printable(str(error))}"
+                self._refusal = ""
+            except RaildError as error:
+                self._refusal = f"raild cannot put its changes in force: {printable(str(error))}"
             self._publish()
             intervals = [self._in_force().settings.interval, *(own.settings.interval for own in self._inventories)]
             with contextlib.suppress(TimeoutError):
@@ -168,24 +174,27 @@ class InventoryKeeper:
 
     def _review(self) -> None:
         rolls, report = self._rolls, self._site().report
-        self._own, spared = rolls, self._spared
+        self._own, spared, lacked, self._lacked = rolls, self._spared, self._lacked, {}
         if not report.ready or not (spared or any(roll.unlisted for roll in rolls.values())):
             return
         names, troubled = owners(self._in_force().as_written, rolls), _troubled(report)
         # A job with a node that is off the map would be judged on part of its links.
         busy = {node for nodes in report.snapshot.placement.nodes.values() for node in nodes}
-        for own in self._inventories:
+        for own, described in zip(self._inventories, self.describe(), strict=True):
             roll, owned = rolls[own.key], names[own.label]
             # Those that another group has taken over go on being watched there.
             self._own = {**self._own, own.key: self._own[own.key].without(roll.unlisted.keys() - owned)}
-            if roll.describe(own.label, owned)["problem"]:
+            if described["problem"]:
                 spared = {name: key for name, key in spared.items() if key != own.section}
                 continue
             ends = {name: roll.unlisted[name] + own.settings.retire_after for name in owned if name in roll.unlisted}
             well = self._seen_well(report, {name: end for name, end in ends.items() if name not in troubled})
             well = [name for name in well if name not in busy]
             self._retire(well, f"no longer in {own.label}")
-        self._retire(spared.keys() - troubled, "in no inventory")
+        now, waits = time.monotonic(), grouped((own.section, own.settings.retire_after) for own in self._inventories)
+        self._lacked = {name: lacked.get(name, now) for name in spared}
+        due = {name for name, since in self._lacked.items() if now - since >= max(waits[spared[name]])}
+        self._retire(due - troubled - busy, "in no inventory")
 
     def _seen_well(self, report: Report, since: Mapping[str, float]) -> list[str]:
         """Return those that have answered since their times with no link down, or that raild has never known."""

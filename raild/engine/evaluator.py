@@ -8,7 +8,7 @@ from raild.counters.history import Reading
 from raild.counters.nics import Loads, Meters, NicTable
 from raild.counters.readings import Readings
 from raild.counters.rollup import Membership, Rollup
-from raild.detect import judge, racks, sharing
+from raild.detect import judge, racks, sharing, unpolled
 from raild.detect.evidence import pods
 from raild.detect.rules import job_fragmented
 from raild.detect.rules.leaf_down import leaf_id
@@ -93,6 +93,7 @@ class Evaluator:
         (snapshot, members, meters), unix_time, alerts = self._look(facts), facts.unix_time, self.alerts
         unix_offset = unix_time - snapshot.now
         verdicts = judge(snapshot, partial(self._totals.add, snapshot, unix_offset))
+        verdicts += unpolled.held(snapshot, facts.declared, verdicts)
         # A shard has tried every target once before it has a share, and again by the time it is ready.
         alerts.record(verdicts, snapshot.now, snapshot.interval, unix_offset, settled=facts.settled and facts.ready)
         for window in self.silences.expire(snapshot, unix_time) if facts.ready else ():
