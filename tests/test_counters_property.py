@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from raild.counters.history import CACHE_SECONDS, CEILING, CounterTracker
+from raild.counters.history import CACHE_SECONDS, CounterTracker
+from raild.counters.layout import CEILING
 from raild.counters.nics import SIGNALS, NicTable
 from raild.counters.readings import OPPOSITE, Readings
 from raild.counters.rollup import JobGroup, Membership, Rollup

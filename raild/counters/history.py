@@ -5,25 +5,20 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raild.counters.layout import Indices, SeriesIndex, layout_of, move, moves
-from raild.counters.links import NEVER, Change, LinkHistory, LinkState
+from raild.counters.links import NEVER, LinkHistory, LinkState, Moves
+from raild.counters.rates import Step, Window
 from raild.model.observation import Endpoint, Key, Observation
 from raild.model.signals import UP, Signal
 
 # Rates are taken over this many intervals, which evens out the 3 to 5 s caches of SNMP agents.
 WINDOW_INTERVALS = 3
-# A sweep may come early, and an agent's cache would then make a rate zero or many times too high. So a rate needs at
-# least the first of these many intervals, and the last rate reaches back over the second.
-MIN_RATE_INTERVALS, LAST_RATE_INTERVALS = 0.4, 0.8
 # After a cached value, the next one covers this much more time than has passed between the polls.
 CACHE_SECONDS = 10.0
-# A counter that does not count bytes, or whose link speed is unknown, grows by at most this a second: 3.2 Tb/s.
-CEILING = 4e11
 
 _origins = itertools.count(1)
 _ZERO = np.uint64(0)
@@ -46,8 +41,7 @@ class Reading:
     growth: NDArray[np.uint64]
     # Rates are per second, and NaN where they are unknown.
     rates: NDArray[np.float64]
-    # These cover only the last interval. They react sooner, but an agent's cache can halve or double them.
-    last_rates: NDArray[np.float64]
+    window: Window
     # These say whether a link has gone down since the last observation, and whether one has come up or may have.
     link_fell: bool
     link_rose: bool
@@ -60,6 +54,11 @@ class Reading:
     rebooted: float
     # This says whether each link is up, where that is known.
     states: Mapping[Endpoint, bool]
+
+    @property
+    def last_rates(self) -> NDArray[np.float64]:
+        """These cover only the last interval. They react sooner, but an agent's cache can halve or double them."""
+        return self.window.last_rates
 
     def outdates(self, preferred: "Reading") -> bool:
         """Tell whether this source's link state overrides another's. A cache or a slow sweep must not undo a change."""
@@ -92,14 +91,6 @@ class Reading:
         return [self.layout.series[i].endpoint.on(self.device) for i in found]
 
 
-class _Step(NamedTuple):
-    time: float
-    # Few counters move, so only those are kept, with their keys' positions and their increases.
-    moved: Indices
-    increase: NDArray[np.float64]
-    seconds: NDArray[np.float32]
-
-
 class CounterTracker:
     def __init__(self, interval: float, *, by_lane: bool = False) -> None:
         self._interval = interval
@@ -110,12 +101,14 @@ class CounterTracker:
         self._links = LinkHistory(self._layout, interval)
         self._boot: str | None = None
         self._rebooted = NEVER
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         # These hold each key's last valid value, and when it was read.
         self._last = np.zeros(0, dtype=np.uint64)
         self._last_time = np.zeros(0, dtype=np.float64)
         # This says whether that value followed soundly from the one before.
         self._sound = np.zeros(0, dtype=np.bool_)
+        # This says which keys were valid in the last observation.
+        self._valid: bytes | None = None
         # These have one entry for each series.
         self._started = np.zeros(0, dtype=np.bool_)
         self._totals = np.zeros(0, dtype=np.uint64)
@@ -132,40 +125,47 @@ class CounterTracker:
         times = now if observation.times is None else np.where(layout.is_counter, observation.times, now)
         seconds = times - self._last_time
         # A counter that is handed in again waits for its next sample, so that no increase is lost or is without time.
-        news = valid & ~(layout.is_counter & (seconds <= 0) & (not rebooted))
-        comparable = news & (seconds >= 0)
-        fell = comparable & (values < self._last)
-        counted, increase = layout.is_counter & comparable, values - self._last
-        reset = counted if rebooted else counted & fell
+        news = valid if rebooted else valid & ~(layout.is_counter & (seconds <= 0))
+        # Few values move, and the others need no closer look.
+        at = (news if rebooted else news & (values != self._last)).nonzero()[0]
+        before, after, took, is_counter = self._last[at], values[at], seconds[at], layout.is_counter[at]
+        comparable = took >= 0
+        counted, increase = is_counter & comparable, after - before
+        reset = counted if rebooted else counted & (after < before)
         if not rebooted and np.count_nonzero(reset):
             # A 32-bit counter that falls from its upper half to its lower half has wrapped; any other fall is a reset.
-            wrapped = reset & layout.is_32_bit & (self._last >= 2**31) & (values < 2**31)
+            wrapped = reset & layout.is_32_bit[at] & (before >= 2**31) & (after < 2**31)
             increase, reset = np.where(wrapped, increase & np.uint64(2**32 - 1), increase), reset & ~wrapped
-        bound = self._line_rates(observation) * (1.05 * (seconds + CACHE_SECONDS))
+        speeds = np.maximum(values[layout.speed_keys] * valid[layout.speed_keys], self._last[layout.speed_keys])
+        bound = layout.line_rates(speeds)[at] * (1.05 * (took + CACHE_SECONDS))
         sound = counted & ~reset & (increase <= bound)
-        increase = np.where(sound, increase, _ZERO)
+        increase *= sound
 
-        raw = layout.add_up(np.where(valid, values, _ZERO))
-        seen = layout.any(valid)
-        # Prometheus reads a fall as a restart from zero, so the total follows the device only when that is true.
-        follow = seen & (~layout.series_is_counter | ~self._started)
-        if np.count_nonzero(reset):
-            follow |= layout.any(reset) & ~layout.any(valid & (values > 0) & ~(reset & (values <= bound)))
-        grown = layout.add_up(increase)
-        self._totals = np.where(follow, raw, self._totals + grown)
-        self._growth = self._growth + grown
-        self._started = self._started | seen
+        seen, grown = layout.any(valid), layout.add_up(increase, at)
+        self._totals, self._growth = self._totals + grown, self._growth + grown
+        was_valid, self._valid = self._valid, valid.tobytes()
+        speed_changed = False
+        if was_valid != self._valid or np.count_nonzero(sound) < len(at):
+            self._follow_device(values, valid, at[reset], at[reset & (after <= bound)])
+            speed_changed = bool(np.count_nonzero(layout.is_speed[at] & (after != before)))
+            self._links.set_states(device, seen, self._totals)
 
-        speed_changed = bool(np.count_nonzero(layout.is_speed & valid & (values != self._last)))
-        change = Change(self._last, values, valid, comparable, seconds <= WINDOW_INTERVALS * self._interval, increase)
-        link_fell, link_rose = self._links.add(device, now, change, rebooted=rebooted)
-        self._last = np.where(news, values, self._last)
-        self._last_time = np.where(news, times, self._last_time)
+        telling = (layout.tells_of_links[at] & comparable).nonzero()[0]
+        moves = Moves(at[telling], before[telling], after[telling], increase[telling]) if len(telling) else None
+        watched = seconds[layout.link_keys] <= WINDOW_INTERVALS * self._interval
+        link_fell, link_rose = self._links.add(observation, watched, moves, rebooted=rebooted)
+
         # The mean over a long silence says nothing of the present.
-        recent = sound & (seconds <= 2 * WINDOW_INTERVALS * self._interval)
-        self._sound = np.where(news, recent, self._sound)
-        grew = np.flatnonzero(recent & (increase > 0))
-        self._keep(_Step(now, grew, increase[grew].astype(np.float64), np.where(recent, seconds, 0).astype(np.float32)))
+        recent = news & layout.is_counter & (seconds <= 2 * WINDOW_INTERVALS * self._interval)
+        recent[at] &= sound
+        grew = recent[at] & (increase > 0)
+        self._keep(
+            Step(now, at[grew], increase[grew].astype(np.float64), np.where(recent, seconds, 0).astype(np.float32))
+        )
+        self._last[at] = after
+        np.copyto(self._last_time, times, where=news)
+        np.copyto(self._sound, recent, where=news)
+        window = Window(layout, self._interval, self._steps, self._sound & valid)
         return Reading(
             device=device,
             origin=self._origin,
@@ -175,56 +175,48 @@ class CounterTracker:
             valid=seen,
             values=self._totals,
             growth=self._growth,
-            rates=self._mean(math.inf, layout.is_counter),
-            last_rates=self._mean(LAST_RATE_INTERVALS * self._interval, self._sound & valid),
+            rates=window.rates(),
+            window=window,
             link_fell=link_fell,
             link_rose=link_rose,
             speed_changed=speed_changed,
             falls=self._links.falls,
             rebooted=self._rebooted,
-            states=self._links.states(device, seen, self._totals),
+            states=self._links.states,
             links=copy(self._links),
         )
 
-    def _line_rates(self, observation: Observation) -> NDArray[np.float64]:
+    def _follow_device(
+        self, values: NDArray[np.uint64], valid: NDArray[np.bool_], reset: Indices, near_zero: Indices
+    ) -> None:
+        """Take the device's own value for gauges, for series that are new, and for those that it has reset."""
         layout = self._layout
-        speeds = np.maximum(np.where(observation.valid, observation.values, _ZERO), self._last)
-        known = speeds[layout.speed_key].astype(np.float64)
-        sums = np.bincount(layout.byte_key, np.where(known > 0, known, CEILING), minlength=len(layout.keys))
-        return np.where(sums > 0, sums, CEILING)
+        seen = layout.any(valid)
+        follow = seen & ~(layout.series_is_counter & self._started)
+        if len(reset):
+            # Prometheus reads a fall as a restart from zero, so the total follows the device only when that is true.
+            was_reset, goes_on = np.zeros_like(valid), valid & (values > 0)
+            was_reset[reset], goes_on[near_zero] = True, False
+            follow |= layout.any(was_reset) & ~layout.any(goes_on)
+        at = np.flatnonzero(valid)
+        self._totals, self._started = (
+            np.where(follow, layout.add_up(values[at], at), self._totals),
+            self._started | seen,
+        )
 
-    def _keep(self, step: _Step) -> None:
+    def _keep(self, step: Step) -> None:
         window = (WINDOW_INTERVALS - 0.5) * self._interval
         self._steps = [old for old in self._steps if step.time - old.time < window]
         if np.count_nonzero(step.seconds):
-            self._steps.append(step)
-
-    def _mean(self, span: float, wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Average the rates over the fewest of each key's latest steps that cover `span` seconds."""
-        increase, covered = np.zeros(len(wanted)), np.zeros(len(wanted))
-        for step in reversed(self._steps):
-            if not np.count_nonzero(short := wanted & (covered < span)):
-                break
-            increase[step.moved] += short[step.moved] * step.increase
-            covered += short * step.seconds
-        known = covered >= MIN_RATE_INTERVALS * self._interval
-        rates = np.divide(increase, covered, out=np.zeros(len(wanted)), where=known)
-        return np.where(self._layout.any(known), self._layout.add_up_floats(rates), np.nan)
+            self._steps.insert(0, step)
 
     def _adopt(self, layout: SeriesIndex) -> None:
         """Carry over what is known of the keys and series that remain."""
         keys, series = moves(self._layout.keys, layout.keys), moves(self._layout.series, layout.series)
         self._last, self._last_time = move(self._last, keys, 0), move(self._last_time, keys, np.nan)
         self._sound = move(self._sound, keys, False)
-        self._steps = [_moved_step(step, keys) for step in self._steps]
+        self._steps = [step.rearranged(keys) for step in self._steps]
         self._started = move(self._started, series, False)
         self._totals, self._growth = move(self._totals, series, 0), move(self._growth, series, 0)
         self._links.adopt(layout)
-        self._layout = layout
-
-
-def _moved_step(step: _Step, keys: Indices) -> _Step:
-    increase = np.zeros(len(step.seconds))
-    increase[step.moved] = step.increase
-    increase = move(increase, keys, 0)
-    return _Step(step.time, np.flatnonzero(increase), increase[increase > 0], move(step.seconds, keys, 0))
+        self._layout, self._valid = layout, None

@@ -1,6 +1,6 @@
 """A layout says how one device's keys add up to series. Devices that are alike share one, so it names no device."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -12,6 +12,11 @@ from raild.model import signals
 from raild.model.grouping import grouped
 from raild.model.observation import Endpoint, Key
 from raild.model.signals import Scope, Signal
+
+# A counter that does not count bytes, or whose link speed is unknown, grows by at most this a second: 3.2 Tb/s.
+CEILING = 4e11
+_OF_LINKS = signals.UP, signals.LAST_CHANGE, signals.LINK_DOWNS
+_MAX_REMEMBERED = 32
 
 Indices = NDArray[np.intp]
 _A = TypeVar("_A", bound=np.generic)
@@ -37,19 +42,21 @@ class SeriesIndex:
     def __init__(self, keys: tuple[Key, ...] = (), *, by_lane: bool = False) -> None:
         self.keys = keys
         index: dict[Series, int] = {}
-        members = []
+        own, lanes = [], []
         for position, key in enumerate(keys):
-            lanes = [key.lane] if not key.signal.counter else ["", key.lane] if by_lane and key.lane else [""]
-            for lane in lanes:
-                series = index.setdefault(Series(key.endpoint, key.signal, lane), len(index))
-                members.append((position, series))
-        self._member_key, self._member_series = _columns(members)
+            own.append(
+                index.setdefault(Series(key.endpoint, key.signal, "" if key.signal.counter else key.lane), len(index))
+            )
+            if by_lane and key.lane and key.signal.counter:
+                lanes.append((position, index.setdefault(Series(key.endpoint, key.signal, key.lane), len(index))))
+        # Each key adds to one series, and some to that of their lane too.
+        self._series_of = np.array(own, dtype=np.intp)
+        self._lane_key, self._lane_series = _columns(lanes)
         self.is_counter = np.array([key.signal.counter for key in keys], dtype=np.bool_)
         self.is_32_bit = np.array([key.bits == 32 for key in keys], dtype=np.bool_)
         self.is_link_state = np.array([key.signal == signals.UP for key in keys], dtype=np.bool_)
         self.is_speed = np.array([key.signal == signals.SPEED for key in keys], dtype=np.bool_)
-        self.is_fall_count = np.array([key.signal == signals.LINK_DOWNS for key in keys], dtype=np.bool_)
-        self.is_last_change = np.array([key.signal == signals.LAST_CHANGE for key in keys], dtype=np.bool_)
+        self.tells_of_links = np.array([key.signal in _OF_LINKS for key in keys], dtype=np.bool_)
         self.series = list(index)
         self.endpoints = list(dict.fromkeys(series.endpoint for series in index))
         self._index = {
@@ -76,7 +83,9 @@ class SeriesIndex:
         # These pair each byte counter with the speeds whose sum bounds it.
         sizes = (at for at, key in enumerate(keys) if key.signal in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES))
         bounds = [(at, speed) for at in sizes for speed in speeds.get(keys[at].endpoint, ())]
-        self.byte_key, self.speed_key = _columns(bounds)
+        self._byte_keys, self.speed_keys = _columns(bounds)
+        self._any: dict[bytes, NDArray[np.bool_]] = {}
+        self._line_rates: dict[bytes, NDArray[np.float64]] = {}
 
     def position(self, end: Endpoint, signal: Signal, lane: str = "") -> int | None:
         return self._index.get((end[0], end[2], end[3], signal, lane))
@@ -94,20 +103,45 @@ class SeriesIndex:
             known = self._floors[wanted] = positions.astype(np.intp), speeds.astype(np.intp), fixed, of_speed
         return known
 
-    def add_up(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        """Add the keys up exactly; bincount would go through float64."""
+    def add_up(self, values: NDArray[np.uint64], keys: Indices) -> NDArray[np.uint64]:
+        """Add up the values of the keys at these positions exactly; bincount would go through float64."""
         sums = np.zeros(len(self.series), dtype=np.uint64)
-        np.add.at(sums, self._member_series, values[self._member_key])
+        np.add.at(sums, self._series_of[keys], values)
+        if len(self._lane_key):
+            of_key = np.zeros(len(self.keys), dtype=np.uint64)
+            of_key[keys] = values
+            np.add.at(sums, self._lane_series, of_key[self._lane_key])
         return sums
 
     def add_up_floats(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        sums = np.bincount(self._member_series, values[self._member_key], minlength=len(self.series))
-        return sums.astype(np.float64, copy=False)
+        sums = np.bincount(self._series_of, values, minlength=len(self.series)).astype(np.float64, copy=False)
+        if len(self._lane_key):
+            np.add.at(sums, self._lane_series, values[self._lane_key])
+        return sums
 
     def any(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        found = np.zeros(len(self.series), dtype=np.bool_)
-        found[self._member_series[flags[self._member_key]]] = True
-        return found
+        """Flag each series that has a flagged key. Devices share the result, so it must not be changed."""
+        return _remembered(self._any, flags, lambda: self.add_up_floats(flags.astype(np.float64)) > 0)
+
+    def line_rates(self, speeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+        """Return the most that each key can grow in a second, given the values of the `speed_keys`."""
+
+        def add_up() -> NDArray[np.float64]:
+            known = np.where(speeds > 0, speeds, CEILING)
+            sums = np.bincount(self._byte_keys, known, minlength=len(self.keys))
+            return np.where(sums > 0, sums, CEILING)
+
+        return _remembered(self._line_rates, speeds, add_up)
+
+
+def _remembered(results: dict[bytes, NDArray[_A]], given: NDArray[Any], make: Callable[[], NDArray[_A]]) -> NDArray[_A]:
+    """Sweep after sweep, and device after device, most of the questions are the same."""
+    if (result := results.get(key := given.tobytes())) is None:
+        if len(results) >= _MAX_REMEMBERED:
+            results.clear()
+        result = results[key] = make()
+        result.flags.writeable = False
+    return result
 
 
 _shared: WeakValueDictionary[tuple[tuple[Key, ...], bool], SeriesIndex] = WeakValueDictionary()

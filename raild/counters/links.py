@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raild.counters.layout import SeriesIndex, move, moves
-from raild.model.observation import Endpoint
-from raild.model.signals import UP
+from raild.counters.layout import Indices, Series, SeriesIndex, move, moves
+from raild.model.observation import Endpoint, Observation
+from raild.model.signals import LAST_CHANGE, LINK_DOWNS, UP
 
 # The times at which a link fell are kept for this many intervals, and up to this many.
 FALLS_INTERVALS, MAX_FALLS = 60, 100
@@ -25,15 +25,12 @@ class LinkState(NamedTuple):
     up_since: float
 
 
-class Change(NamedTuple):
-    """This compares an observation with the one before. Each array has one entry for each key."""
+class Moves(NamedTuple):
+    """These are the keys that tell of links and have moved since an earlier value, by their positions."""
 
+    keys: Indices
     before: NDArray[np.uint64]
-    values: NDArray[np.uint64]
-    valid: NDArray[np.bool_]
-    # A key is comparable if it has an earlier value, and recent if little can have been missed since that was read.
-    comparable: NDArray[np.bool_]
-    recent: NDArray[np.bool_]
+    after: NDArray[np.uint64]
     # This is a counter's increase, where that is sound.
     increase: NDArray[np.uint64]
 
@@ -43,7 +40,8 @@ class LinkHistory:
 
     def __init__(self, layout: SeriesIndex, interval: float) -> None:
         self._layout, self._interval = layout, interval
-        self._states: tuple[tuple[SeriesIndex, bytes, bytes] | None, dict[Endpoint, bool]] = None, {}
+        self.states: dict[Endpoint, bool] = {}
+        self._states_key: tuple[SeriesIndex, bytes, bytes] | None = None
         self.changed = NEVER
         self.falls: dict[Endpoint, tuple[float, ...]] = {}
         # These have one entry for each link.
@@ -57,43 +55,48 @@ class LinkHistory:
         self.up_since = move(self.up_since, links, 0)
         self._layout = layout
 
-    def add(self, device: str, now: float, change: Change, *, rebooted: bool) -> tuple[bool, bool]:
-        """Return whether a link went down, and whether one came up or may have."""
-        layout, links = self._layout, self._layout.link_keys
-        before, values, valid, comparable, recent, increase = change
-        changed, fell = layout.is_link_state & comparable & (values != before), values < before
-        if any_changed := np.count_nonzero(changed):
-            self.changed = now
-        up = valid[links] & (values[links] > 0)
+    def add(
+        self, seen: Observation, watched: NDArray[np.bool_], moves: Moves | None, *, rebooted: bool
+    ) -> tuple[bool, bool]:
+        """Return whether a link went down, and whether one came up or may have.
+
+        A link is `watched` if little can have been missed since its last reading.
+        """
+        layout, now = self._layout, seen.time
+        known = seen.valid[layout.link_keys]
+        up = known & (seen.values[layout.link_keys] > 0)
         # Across a reboot or a long silence, a link may have been down.
-        self.up_since = np.where(up & ~changed[links] & recent[links] & (not rebooted), self.up_since, now)
+        self.up_since = np.where(up & watched & (not rebooted), self.up_since, now)
         self.last_up = np.where(up, now, self.last_up)
-        self.last_down = np.where(valid[links] & ~up, now, self.last_down)
+        self.last_down = np.where(known & ~up, now, self.last_down)
+        if not (moves or self.falls):
+            return False, False
 
         # A fall between two polls shows in a counter, or as a time of last change that moved for no change seen.
-        moved = layout.is_last_change & comparable & ~fell & (values - before > _LAST_CHANGE_JITTER_TICKS)
-        fall_counted = layout.is_fall_count & (increase > 0)
-        if not (any_changed or self.falls or np.count_nonzero(moved | fall_counted)):
-            return False, False
-        counts = {layout.keys[i].endpoint.on(device): 1 for i in np.flatnonzero(moved & (not rebooted))}
-        counts |= {layout.keys[i].endpoint.on(device): int(fell[i]) for i in np.flatnonzero(changed)}
-        for i in np.flatnonzero(fall_counted):
-            counts[layout.keys[i].endpoint.on(device)] = min(int(increase[i]), MAX_FALLS)
-        since = now - FALLS_INTERVALS * self._interval
+        hinted, changed, counted = {}, {}, {}
+        for at, before, after, increase in zip(*(column.tolist() for column in moves or ()), strict=True):
+            key = layout.keys[at]
+            end = key.endpoint.on(seen.target.name)
+            if key.signal == UP and after != before:
+                changed[end], self.changed = int(after < before), now
+                self.up_since[layout.link_rows[Series(key.endpoint, UP)]] = now
+            elif key.signal == LAST_CHANGE and after - before > _LAST_CHANGE_JITTER_TICKS and not rebooted:
+                hinted[end] = 1
+            elif key.signal == LINK_DOWNS and increase:
+                counted[end] = min(increase, MAX_FALLS)
+        counts, since = hinted | changed | counted, now - FALLS_INTERVALS * self._interval
         self.falls = {
             end: times[-MAX_FALLS:]
             for end in self.falls.keys() | counts.keys()
             if (times := tuple(t for t in self.falls.get(end, ()) if t > since) + (now,) * counts.get(end, 0))
         }
-        return bool((changed & fell).any()), bool((changed & ~fell).any()) or any(counts.values())
+        return any(changed.values()), not all(changed.values()) or any(counts.values())
 
-    def states(self, device: str, valid: NDArray[np.bool_], values: NDArray[np.uint64]) -> dict[Endpoint, bool]:
-        """Return each link's state, from one entry for each series. The result is reused until a link changes."""
+    def set_states(self, device: str, valid: NDArray[np.bool_], values: NDArray[np.uint64]) -> None:
+        """Take each link's state from one entry for each series. The mapping is reused until a link changes."""
         layout = self._layout
-        if (at := layout.of_signal.get(UP)) is None:
-            return {}
+        at = layout.of_signal.get(UP, layout.link_keys)
         at = at[valid[at]]
-        if (key := (layout, at.tobytes(), values[at].tobytes())) != self._states[0]:
+        if (key := (layout, at.tobytes(), values[at].tobytes())) != self._states_key:
             ends = (layout.series[i].endpoint.on(device) for i in at)
-            self._states = key, dict(zip(ends, map(bool, values[at]), strict=True))
-        return self._states[1]
+            self._states_key, self.states = key, dict(zip(ends, map(bool, values[at]), strict=True))

@@ -184,13 +184,16 @@ class Worker:
 
     def _start(self, poller: RemotePoller) -> None:
         poller.known = None
+        self._divide()
         self._brief(poller)
         self.tell(messages.Start(poller.number, poller.target_spec, self._delays[poller.number]))
 
     def _brief(self, poller: RemotePoller) -> None:
-        self._divide()
-        if (known := poller.outlet.remembered(poller.target)) != poller.known:
-            poller.known = known
+        if poller.target.kind == "subnet":
+            self._divide()
+        known = poller.outlet.remembered(poller.target)
+        told, poller.known = poller.known, known
+        if known is not told and known != told:
             self.tell(messages.Remember(poller.number, known))
 
     def _divide(self) -> None:
