@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+from raild.api.state import AppState
 from raild.formats.schedulers import jobs_file
 from raild.model.names import natural
+from raild.serve import exposition, metrics
 from tests.rig import Rig
 
 HOLES = """
@@ -47,12 +49,17 @@ def test_an_open_finding_caches_nothing_of_the_jobs_that_pass_through_it():
     rig.run(3)
     rig.off.add("leaf1")
     rig.run(10)
-    before = natural.cache_info().misses
+
+    def cached():
+        list(metrics.text(rig.report, AppState(rig.report)))
+        return natural.cache_info().misses, exposition._pair.cache_info().misses
+
+    before = cached()
     for number in range(90_000, 90_005):
         rig.jobs = listing(number, rig.nodes)
         rig.run(2)
         assert str(number) in rig.finding.impact.job_ids
-    assert natural.cache_info().misses == before
+        assert cached() == before
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has malloc_trim")

@@ -30,7 +30,7 @@ def label_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:
     """A label whose value is None is left out."""
     assert len(names) == len(values)
     # Jobs that have ended would fill the cache.
-    pairs = "".join(map(_pair.__wrapped__ if "job_id" in names else _pair, names, values))
+    pairs = "".join(map(_pair.__wrapped__ if "job_id" in names or "jobs" in names else _pair, names, values))
     return f"{{{pairs[:-1]}}}" if pairs else ""
 
 
