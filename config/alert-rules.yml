@@ -406,11 +406,19 @@ groups:
             Shards that send nothing: {{ $value }}. See which are left in raild_shard_info,
             and check the hosts of the others and their remote write.
 
-      # Longer than it takes every shard to rediscover the fabric.
+      # Longer than it takes every shard to rediscover the fabric. A shard leaves a silent spine to those with leaves
+      # under it, so the second half catches a spine that only this shard cannot reach.
       - alert: RaildShardsDisagree
         expr: >-
           sum by (job, cluster) (max without (instance) (raild_shard_devices and on (job, instance) instance:raild_shard_info:complete))
           != max by (job, cluster) (raild_fabric_devices and on (job, instance) raild_shards > 1)
+          or count by (job, cluster) (
+            (raild_target_up{kind="switch"} == 0) * on (job, instance) group_left (cluster) (raild_shards > 1)
+            and on (job, cluster, target, source)
+            (raild_target_up{kind="switch"} == 1) * on (job, instance) group_left (cluster) raild_shards
+            unless on (job, instance) raild_finding{kind="monitor_blind"}
+            unless on (job, instance, target) label_replace(raild_finding, "target", "$1", "switch", "(.+)")
+          )
         for: 15m
         labels:
           severity: warning

@@ -7,6 +7,16 @@ groups:
           raild_shard_info
           and on (job, instance) raild_ready == 1
           and on (job, instance) raild_snapshot_age_seconds <= 3 * raild_interval_seconds
+      # It can stand in for a twin: it has a result for every target, hears some device, and knows of all devices.
+      # A target that is not polled, or is still being discovered, has no raild_target_up.
+      - record: instance:raild_shard_info:able
+        expr: >-
+          instance:raild_shard_info:watching unless on (job, instance) (
+            raild_finding{kind="monitor_blind"}
+            or (raild_target_poll_failures_total unless raild_target_up)
+            or max by (job, instance) (raild_target_up{kind!="jobs"}) == 0
+            or raild_inventory_up == 0
+          )
       # Shards with no instance that Prometheus even tries to scrape, as when a host that writes remotely dies.
       - record: cluster:raild_shards:missing
         expr: >-
@@ -20,29 +30,66 @@ groups:
           group by (job, instance, cluster) (last_over_time(raild_shard_info{job="raild"}[1d]))
           unless on (job, instance) up
           unless on (job, cluster) ((raild_shard_info or instance:raild_shard_info:held) and on (job, instance) up)
+      # An instance that is no longer scraped is remembered until another can stand in for it, or for a day.
       - record: instance:raild_shard_info:held
         expr: >-
           raild_shard_info
           or (instance:raild_shard_info:held and on (job, instance) up == 0)
           or (instance:raild_shard_info:held and on (job, cluster) cluster:raild_shards:missing > 0 unless on (job, instance) up)
           or (instance:raild_shard_info:held and on (job, instance) instance:raild_vanished:group)
-      # Some instance of its shard is watching. Without a cluster's name, two instances may be on different fabrics.
+          or (
+            instance:raild_shard_info:held{cluster!=""}
+            and on (job, instance) last_over_time(raild_shard_info{job="raild"}[1d])
+            unless on (job, instance) up
+            unless on (job, cluster, shard) instance:raild_shard_info:able
+          )
+      # Some instance of its shard can stand in. Without a cluster's name, two instances may be on different fabrics.
       - record: instance:raild_shard_info:covered
-        expr: >-
-          instance:raild_shard_info:held{cluster!=""} and on (job, cluster, shard)
-          (instance:raild_shard_info:watching unless on (job, instance) raild_finding{kind="monitor_blind"})
+        expr: instance:raild_shard_info:held{cluster!=""} and on (job, cluster, shard) instance:raild_shard_info:able
       # It cannot be heard or is still starting, and no twin speaks for it.
       - record: instance:raild_unheard:group
         expr: >-
           group by (job, instance) (
             up{job="raild"} == 0 or raild_ready == 0 or (instance:raild_shard_info:held unless on (job, instance) up)
           ) unless on (job, instance) instance:raild_shard_info:covered
+      # When a window last muted each finding. That counts for five minutes more, since a twin may be later to see the
+      # repair and the instance may be restarting; but not once the instance itself reports the fault.
+      - record: instance:raild_finding_in_maintenance:timestamp
+        expr: >-
+          (raild_finding_in_maintenance{cluster!=""} * time() and on (job, instance) instance:raild_shard_info:watching)
+          or (
+            instance:raild_finding_in_maintenance:timestamp > time() - 300
+            unless on (job, instance, id) raild_finding{severity!="info"}
+          )
+      - record: instance:raild_shard_info:in_maintenance
+        expr: instance:raild_shard_info:watching{cluster!=""} and on (job, instance) raild_maintenance_windows > 0
+      - record: instance:raild_finding:unmuted
+        expr: raild_finding{cluster!="", severity!="info"} * on (job, instance) group_left (shard) raild_shard_info
+      # Another instance has it in maintenance. Between shards, an id means the same only if it is about a switch.
+      # A twin may also be first to see the work, so a new finding waits for those that have a window, up to a minute.
+      - record: instance:raild_finding:excused
+        expr: >-
+          (instance:raild_finding:unmuted and on (job, cluster, shard, id) instance:raild_finding_in_maintenance:timestamp)
+          or (instance:raild_finding:unmuted{switch!=""} and on (job, cluster, id) instance:raild_finding_in_maintenance:timestamp)
+          or (
+            instance:raild_finding:unmuted and on (job, cluster, shard, id) (
+              sum by (job, cluster, shard, id) (
+                (instance:raild_finding:unmuted and on (job, instance) instance:raild_shard_info:in_maintenance)
+                or 0 * instance:raild_finding:unmuted
+              )
+              < on (job, cluster, shard) group_left () count by (job, cluster, shard) (instance:raild_shard_info:in_maintenance)
+            )
+            unless on (job, cluster, id) raild_finding{severity!="info"} offset 1m
+            unless on (job, cluster, id) instance:raild_finding:held{severity!="info"}
+          )
       # These two keep their last values meanwhile, so that a restart of raild does not resolve a page. The text comes
       # first, so that it is there when the alert fires.
       - record: instance:raild_finding_info:held
         expr: raild_finding_info or (instance:raild_finding_info:held and on (job, instance) instance:raild_unheard:group)
       - record: instance:raild_finding:held
-        expr: raild_finding or (instance:raild_finding:held and on (job, instance) instance:raild_unheard:group)
+        expr: >-
+          (raild_finding unless on (job, instance, id) instance:raild_finding:excused)
+          or (instance:raild_finding:held and on (job, instance) instance:raild_unheard:group)
 
   # Of the whole fabric: summed over shards, with a pair counted once. Absent unless every shard is watching.
   - name: raild-totals

@@ -253,3 +253,21 @@ tests:
       - {series: 'raild_shard_info{job="raild", instance="w", cluster="north", shard="0"}', values: _x4 1x9}
     promql_expr_test:
       - {expr: 'ALERTS{severity!="heartbeat"} or instance:raild_vanished:group', eval_time: 6m, exp_samples: []}
+
+  - name: a has a window on the fault X, which its twin b sees too. More cases are in test_twin_rules.py
+    interval: 1m
+    input_series:
+      - {series: 'raild_ready{job="raild", instance="a"}', values: 1x2}
+      - {series: 'raild_snapshot_age_seconds{job="raild", instance="a"}', values: 1x2}
+      - {series: 'raild_interval_seconds{job="raild", instance="a"}', values: 10x2}
+      - {series: 'raild_shard_info{job="raild", instance="a", cluster="c", shard="0"}', values: 1x2}
+      - {series: 'raild_maintenance_windows{job="raild", instance="a"}', values: 1x2}
+      - {series: 'raild_finding_in_maintenance{job="raild", instance="a", cluster="c", shard="0", id="X"}', values: 1x2}
+      - {series: 'raild_shard_info{job="raild", instance="b", cluster="c", shard="0"}', values: 1x2}
+      - {series: 'raild_finding{job="raild", instance="b", cluster="c", id="X", severity="critical"}', values: 1x2}
+    promql_expr_test:
+      - {expr: group by (instance) (instance:raild_shard_info:able), eval_time: 2m, exp_samples: &a [{labels: '{instance="a"}', value: 1}]}
+      - {expr: group by (instance) (instance:raild_shard_info:in_maintenance), eval_time: 2m, exp_samples: *a}
+      - {expr: group by (instance) (instance:raild_finding_in_maintenance:timestamp == 120), eval_time: 2m, exp_samples: *a}
+      - {expr: group by (instance) (instance:raild_finding:unmuted), eval_time: 2m, exp_samples: &b [{labels: '{instance="b"}', value: 1}]}
+      - {expr: group by (instance) (instance:raild_finding:excused), eval_time: 2m, exp_samples: *b}

@@ -1,5 +1,6 @@
 """What a shard takes, reads, reports and exports."""
 
+import itertools
 import shutil
 from dataclasses import replace
 from unittest.mock import Mock
@@ -12,10 +13,13 @@ from raild.api import documents, place
 from raild.api.state import AppState
 from raild.collect import file_budget
 from raild.config.main import load
+from raild.detect.rules import reachability
 from raild.engine.engine import Engine
 from raild.model import signals
 from raild.model.errors import ConfigError
-from raild.model.events import Failed
+from raild.model.events import Failed, Order
+from raild.model.job import Allocation, Job
+from raild.model.maintenance import Window
 from raild.model.observation import switch_port
 from raild.model.shard import Shard
 from raild.serve import metrics
@@ -23,13 +27,14 @@ from raild.sim.hardware import LAYOUTS, Shape
 from raild.sim.servers import Servers
 from raild.sim.staging import Stage
 from raild.topology.shards import divide, owner
+from tests.lab.daemon import samples
 from tests.lab.scenes import struck
-from tests.rig import Rig
+from tests.rig import EPOCH, Rig
 from tests.watching import until, watching
 
 # With these, the first unit and the second are in different shards, whatever their size.
 COUNT = 4
-EVERYWHERE = ("raild_target_", "raild_shard", "raild_fabric_devices", "raild_job_")
+EVERYWHERE = ("raild_target_", "raild_shard", "raild_fabric_devices", "raild_job_", "raild_maintenance_windows")
 
 
 def series(report):
@@ -72,7 +77,7 @@ def test_a_name_that_was_only_remembered_does_not_decide_the_shard():
 def test_fault_is_reported_as_by_one_daemon(scenario, partial):
     whole, sharded = (struck(scenario, Shape(gpus=2), shards).run(2) for shards in (1, COUNT))
     (expected,) = whole.report.findings
-    found = [f for report in sharded.reports for f in report.findings if f.kind == expected.kind]
+    found = [f for report in sharded.reports for f in report.findings]
     assert {(f.id, f.severity, f.where, f.impact, f.summary, f.partial) for f in found} == {
         (expected.id, expected.severity, expected.where, expected.impact, expected.summary, partial)
     }
@@ -95,6 +100,120 @@ def test_few_silent_devices_do_not_blind_a_shard(silent, polled):
     watcher = Watcher(cluster, loss=0, shards=COUNT, polled=lambda device: device.name.startswith(polled)).run(8)
     assert sorted((f.kind, f.summary.split()[0]) for f in watcher.ever.values()) == [
         ("target_unreachable", name) for name in silent
+    ]
+
+
+def as_shard(rig, number, count):
+    rig.engine = Engine(None, Shard(number, count))
+    rig.configure()
+    return rig.run(3)
+
+
+UNIT = frozenset({"gpu1", "gpu2", "gpu3", "gpu4"})
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    """Return the shard that has the first unit, which is idle. A job runs on the other, and reboots are quick."""
+    monkeypatch.setattr(reachability, "REBOOT_INTERVALS", 10)
+    rig = Rig(units=2, gpus=1, polled="gpu")
+    rig.jobs = (Job("42", (Allocation("gpu5"), Allocation("gpu6"))),)
+    assert as_shard(rig, 1, 2).report.snapshot.share.devices == {*UNIT, "leaf1"}
+    return rig
+
+
+def test_shard_of_nodes_does_not_page_while_they_reboot(rig):
+    rig.off |= UNIT
+    assert rig.run(8).kinds == ["target_unreachable"] * 4
+    rig.off.clear()
+    assert (rig.run(6).kinds, rig.kinds_ever) == ([], ["target_unreachable"] * 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "intervals", "jobs"),
+    [
+        (lambda rig: None, 12, set()),
+        (lambda rig: setattr(rig, "jobs", (*rig.jobs, Job("43", (Allocation("gpu2"),)))), 4, {"43"}),
+        (lambda rig: rig.silent.add("slurm"), 4, set()),
+    ],
+    ids=["for longer than a reboot", "under a job", "with the scheduler"],
+)
+def test_shard_that_has_lost_its_nodes_pages(rig, change, intervals, jobs):
+    rig.silent |= UNIT
+    change(rig)
+    found = rig.run(intervals).finding
+    assert (found.kind, found.severity, found.impact.job_ids) == ("monitor_blind", "critical", jobs)
+    # The end of the job shows nothing of the nodes.
+    rig.jobs = ()
+    assert rig.run(3).finding.id == found.id
+
+
+@pytest.mark.parametrize(
+    ("drained", "window", "pages"),
+    [(UNIT, None, False), ({"gpu4"}, "gpu[1-3]", False), ({"gpu4"}, "gpu[1-2]", True)],
+)
+def test_long_work_on_all_nodes_of_a_shard_does_not_page(rig, drained, window, pages):
+    rig.drained, start = frozenset(drained), EPOCH + rig.now
+    if window:
+        rig.engine.apply(Order(rig.now, start, open_window=Window("m-1", window, "work", "ada", start, start + 3600)))
+    rig.off |= UNIT
+    assert any(found.severity == "critical" for found in rig.run(13).ever.values()) == pages
+
+
+@pytest.mark.parametrize("cores", [0, 2])
+@pytest.mark.parametrize(("state", "kind"), [("off", "spine_down"), ("silent", "target_unreachable")])
+def test_lost_spine_is_reported_only_by_shards_with_a_leaf_under_it(cores, state, kind):
+    """Of three shards, shard 1 has the one unit, and shard 2 has the spine."""
+    found = {}
+    for number in (1, 2):
+        rig = Rig(gpus=2)
+        for core, spine in itertools.product(range(cores), ("spine1", "spine2")):
+            rig.connect(rig.new_port(spine), rig.new_port(f"core{core + 1}"))
+        rig.polled = list(rig.ports)
+        share = as_shard(rig, number, 3).report.snapshot.share
+        assert (bool(share.units), "spine1" in share) == (number == 1, number == 2)
+        getattr(rig, state).add("spine1")
+        rig.run(6)
+        getattr(rig, state).clear()
+        found[number] = rig.run(3).kinds_ever
+    assert found == {1: [kind], 2: []}
+
+
+def test_shard_with_no_unit_says_nothing_of_many_dead_spines():
+    rig = as_shard(Rig(gpus=2, spines=5, per_spine=1), 2, 3)
+    rig.off |= {f"spine{n + 1}" for n in range(5)}
+    assert (rig.run(6).kinds_ever, len(rig.report.elsewhere)) == ([], 5)
+
+
+def test_silent_spine_is_reported_where_no_shard_reads_a_leaf():
+    rig = as_shard(Rig(gpus=2, polled=("gpu", "spine")), 2, 3)
+    rig.off.add("spine1")
+    assert rig.run(6).kinds == ["target_unreachable"]
+
+
+@pytest.mark.parametrize("cause", [{}, {"unpolled": True}, {"no_worker": True}, {"hidden": True}], ids=str)
+def test_target_that_is_not_polled_shows_as_the_rules_expect(cause):
+    rig = Rig(gpus=1).run(2)
+    rig.engine.apply(Failed(rig.target("leaf1"), rig.now, "not polled", pending=True, **cause))
+    text = b"".join(metrics.text(rig.evaluate().report, AppState(rig.report))).decode()
+    names = ("raild_target_poll_failures_total", "raild_target_up")
+    assert [len(samples(text, name, target="leaf1")) for name in names] == [1, 0]
+
+
+def test_only_what_a_window_mutes_is_told_to_a_twin():
+    rig = Rig(gpus=2).run(2)
+    start = EPOCH + rig.now
+    rig.engine.apply(Order(rig.now, start, open_window=Window("m-1", "leaf1", "work", "ada", start, start + 3600)))
+    rig.off.add("leaf1")
+    rig.shut.add(rig.toward("leaf2", "spine")[0])
+    state = AppState(rig.run(5).report, cluster="east")
+    text, muted = (
+        b"".join(metrics.text(rig.report, state)).decode(),
+        {f.kind: f for f in rig.report.findings if f.muted},
+    )
+    assert (muted.keys(), samples(text, "raild_maintenance_windows")[0].value) == ({"leaf_down", "link_down"}, 1)
+    assert [sample.labels for sample in samples(text, "raild_finding_in_maintenance")] == [
+        {"id": muted["leaf_down"].id, "cluster": "east", "shard": "0"}
     ]
 
 

@@ -7,10 +7,12 @@ explains trouble here. It reports what concerns its own devices. Where two shard
 from dataclasses import replace
 
 from raild.detect.evidence import scope
+from raild.detect.evidence.witnesses import CONNECT_INTERVALS, witnesses_of
 from raild.detect.snapshot import Snapshot
 from raild.model.fabric import ends_of
 from raild.model.finding import Finding
 from raild.model.kinds import Kind
+from raild.model.shard import Depth
 
 # These come only from what this shard has read itself, wherever they are.
 _OF_WITNESSES = (Kind.SPINE_DOWN, Kind.MONITOR_BLIND, Kind.VIRTUAL_RAIL_FAULT)
@@ -28,12 +30,46 @@ def _devices(snapshot: Snapshot, finding: Finding) -> set[str]:
     return devices or set(snapshot.placement.nodes.get(where.job_id or "", finding.impact.nodes))
 
 
+def left_to_others(snapshot: Snapshot, switch: str | None) -> bool:
+    """Only the switches below a silent spine can tell whether it is dead, and other shards read all of those."""
+    share, switches = snapshot.share, snapshot.fabric.switches
+    if switch not in share.upper or switch not in switches or switches[switch].guid:
+        return False
+    below = {link.lower.device for link in switches[switch].downlinks}
+    read = [name for name in below if name in switches and switches[name].ports is not None]
+    return bool(read) and not any(name in share or name in share.upper for name in read)
+
+
+def _may_show_death(snapshot: Snapshot, finding: Finding) -> bool:
+    """Without the word of the switches below it, a dead spine looks like a silent one whose links are down."""
+    if finding.kind != Kind.LINK_DOWN:
+        return finding.kind == Kind.TARGET_UNREACHABLE
+    witnesses, spine = witnesses_of(snapshot), snapshot.fabric.switches.get(finding.where.switch or "")
+    if spine is None:
+        return False
+    every_uplink = bool(spine.uplinks) and set(spine.uplinks) <= set(scope.links_of(snapshot.fabric, finding))
+    returning = witnesses.rebooted(spine.name, CONNECT_INTERVALS) or witnesses.booting(spine.name)
+    return every_uplink or returning or not any(map(witnesses.link_up, spine.downlinks))
+
+
+def lone_nodes(snapshot: Snapshot) -> list[str]:
+    """Return a shard's nodes, if they are all that it reads and other shards have more.
+
+    Their reboot silences all that the shard hears, though one daemon would still hear the rest.
+    """
+    share = snapshot.share
+    own = [t for t in snapshot.targets_of("node", "switch", "subnet") if share.depth(t) > Depth.MAP]
+    if any(target.kind != "node" for target in own) or all(node.name in share for node in snapshot.fabric.gpu_nodes):
+        return []
+    return [target.name for target in own]
+
+
 def is_own(snapshot: Snapshot, finding: Finding) -> bool:
     share, where = snapshot.share, finding.where
     if not share.partial or finding.kind in _OF_WITNESSES:
         return True
-    if finding.kind == Kind.TARGET_UNREACHABLE and where.switch in share.upper:
-        return True
+    if where.switch in share.upper and _may_show_death(snapshot, finding):
+        return not left_to_others(snapshot, where.switch)
     if devices := _devices(snapshot, finding):
         return any(device in share for device in devices)
     return where.unit is None or where.unit in share.units

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from raild.detect import judge
+from raild.detect import judge, sharing
 from raild.detect.evidence import scope
 from raild.detect.registry import Class, is_a
 from raild.detect.snapshot import Snapshot
@@ -18,7 +18,7 @@ from raild.engine.alert_state import AlertState
 from raild.engine.link_trials import LinkTrials
 from raild.formats.wording import hosts, timestamp
 from raild.model.errors import NotFound
-from raild.model.finding import Finding
+from raild.model.finding import Finding, finding_id
 from raild.model.kinds import Kind
 from raild.model.maintenance import Baseline, Outcome, Window
 from raild.topology.lookup import find_hardware, links_at
@@ -52,8 +52,9 @@ def covers(snapshot: Snapshot, window: Window, finding: Finding) -> bool:
         return set(finding.members) <= set(window.members)
     if where.node in devices or where.switch in devices:
         return True
-    nodes = finding.impact.nodes
-    of_nodes = finding.kind in (Kind.NODE_DOWN, Kind.NVLINK_DEGRADED)
+    blind = finding.id == finding_id(Kind.MONITOR_BLIND)
+    nodes = sharing.lone_nodes(snapshot) if blind else finding.impact.nodes
+    of_nodes = blind or finding.kind in (Kind.NODE_DOWN, Kind.NVLINK_DEGRADED)
     if of_nodes and nodes and all(node in devices or node in snapshot.drained for node in nodes):
         return any(node in devices for node in nodes)
     # Work on one link does not excuse what concerns a device as a whole.

@@ -157,6 +157,10 @@ FINDING = _family(
 FINDING_INFO = _family(
     "finding_info", "id cluster summary action jobs mounts url", "1 for each open finding, with the text for its page."
 )
+FINDING_IN_MAINTENANCE = _family(
+    "finding_in_maintenance", "id cluster shard", "1 for each finding that a maintenance window of this instance mutes."
+)
+MAINTENANCE_WINDOWS = _family("maintenance_windows", "", "Maintenance windows that are open on this instance.")
 FINDING_RANK_INFO = _family(
     "finding_rank_info", "id kind severity job_id rank", "1 for each rank that a finding names."
 )

@@ -17,6 +17,7 @@ from raild.detect.rules import ecmp, qp_skew
 from raild.detect.rules.virtual_rails.spine import with_rails
 from raild.detect.snapshot import Snapshot
 from raild.engine.report import Report
+from raild.engine.silences import covers
 from raild.formats import finding_document
 from raild.formats.wording import jobs_phrase, mounts_phrase
 from raild.model import signals
@@ -72,6 +73,7 @@ def _healthy_upper_switches(report: Report) -> set[str]:
 
 def _of_report(report: Report, state: AppState) -> Iterator[Sample]:
     yield from _findings(report, state)
+    yield from _maintenance(report, state.cluster or None)
     yield from _targets(report)
     yield from _shard(report.snapshot, state.cluster or None)
     yield from _jobs(report)
@@ -240,6 +242,15 @@ def _findings(report: Report, state: AppState) -> Iterator[Sample]:
         yield families.FINDING_INFO, (finding.id, state.cluster or None, *text), 1
         for job in finding.impact.jobs:
             yield from ((families.FINDING_RANK_INFO, (*identity, job.job_id, rank), 1) for rank in job.ranks)
+
+
+def _maintenance(report: Report, cluster: str | None) -> Iterator[Sample]:
+    """Only windows are told to a twin. It sees drains and shut ports for itself, and may see them end sooner."""
+    snapshot = report.snapshot
+    yield families.MAINTENANCE_WINDOWS, (), len(report.windows)
+    for finding in report.findings:
+        if finding.muted and any(covers(snapshot, window, finding) for window in report.windows):
+            yield families.FINDING_IN_MAINTENANCE, (finding.id, cluster, snapshot.share.shard.number), 1
 
 
 def _targets(report: Report) -> Iterator[Sample]:

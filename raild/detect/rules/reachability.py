@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from raild.counters.links import FALLS_INTERVALS
+from raild.detect import sharing
 from raild.detect.evidence import victims
 from raild.detect.evidence.scope import where_device
 from raild.detect.evidence.witnesses import witnesses_of
@@ -56,6 +58,8 @@ BLIND = Spec(
 """
 - `no_answer`: {NEARLY_ALL:.0%} of the switches and {NEARLY_ALL:.0%} of the nodes have failed every poll for
   {BLIND_HOLD:s}. Only the targets of this instance count. If there is only one, its silence is `target_unreachable`.
+  A shard that reads only nodes takes them to be rebooting for {REBOOT_INTERVALS:s}, or for as long as they are drained,
+  unless a job is on one or the scheduler is lost too.
 - `in_band`: no port sees an InfiniBand fabric, or raild sees only one of its switches, or {1 - NEARLY_ALL:.0%} of them.
 - `worker`: some targets have had no worker for {WORKER_HOLD_SECONDS} s, at a stretch or over several restarts.
 - `bug`: a detector has failed. The others go on, and findings that get no answer are held.
@@ -69,6 +73,8 @@ BLIND_HOLD = 1.5
 UNREACHABLE_HOLD = 2.5
 # A device that boots has its links up for this many intervals, at most, before it answers.
 LOGIN_INTERVALS = 12
+# Nodes get as long for a reboot as `node_down` gives them.
+REBOOT_INTERVALS = FALLS_INTERVALS
 # This outlasts the killing of a worker that hangs, and the first polls of its successor.
 WORKER_HOLD_SECONDS, WORKER_LEAK = 90, 0.25
 
@@ -98,7 +104,7 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
     groups = [by_kind[kind] for kind in ("switch", "node") if by_kind[kind]]
     group_ids = tuple(finding_id(UNREACHABLE, group[0].kind) for group in groups)
     for group, id in zip(groups, group_ids, strict=True):
-        if len(group) >= MANY:
+        if len(group) >= MANY and not all(sharing.left_to_others(snapshot, target.name) for target in group):
             finding = _group_finding(snapshot, id, UNREACHABLE, group)
             yield _group_verdict(snapshot, [group], finding, UNREACHABLE_HOLD, tuple(map(unreachable_id, group)))
     devices = [target for group in groups for target in group]
@@ -110,10 +116,24 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         if not by_kind["switch"] and not subnets and any(snapshot.targets[target].failed for target in devices):
             finding = _with_power_warning(snapshot, finding)
         explains = (*group_ids, _HIDDEN_ID, *map(unreachable_id, snapshot.targets))
-        yield _group_verdict(snapshot, groups, finding, BLIND_HOLD, explains)
+        hold = BLIND_HOLD if finding.id in snapshot.open else _blind_hold(snapshot)
+        # While a reboot is the likelier cause, the silent nodes have their own findings.
+        yield _group_verdict(snapshot, groups, finding, hold, explains if hold == BLIND_HOLD else ())
     yield from _open_files_verdicts(snapshot)
     yield from _hidden_verdicts(snapshot)
     yield from _worker_verdicts(snapshot)
+
+
+def _blind_hold(snapshot: Snapshot) -> float:
+    """A shard cannot tell the reboot of all its nodes from blindness, but while they are idle either can wait."""
+    statuses, own = snapshot.targets_of("node"), set(sharing.lone_nodes(snapshot))
+    silent = {target.name for target, status in statuses.items() if status.failed and target.name in own}
+    if not silent or any(status.hidden for status in statuses.values()):
+        return BLIND_HOLD
+    busy = not all(map(silent.isdisjoint, snapshot.placement.nodes.values()))
+    if busy or any(unreachable_id(target) in snapshot.open for target in snapshot.targets_of("jobs")):
+        return BLIND_HOLD
+    return math.inf if silent <= snapshot.drained else REBOOT_INTERVALS
 
 
 def _worker_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
@@ -180,7 +200,8 @@ def _with_power_warning(snapshot: Snapshot, finding: Finding) -> Finding:
     """With no switch to ask, nodes that have all lost power are as silent as those that raild cannot reach."""
 
     def every_job(placement: Placement) -> Impact:
-        own = (job_id for job_id, nodes in placement.nodes.items() if any(n in snapshot.fabric.nodes for n in nodes))
+        watched = {name for name in snapshot.fabric.nodes if name in snapshot.share}
+        own = (job_id for job_id, nodes in placement.nodes.items() if not watched.isdisjoint(nodes))
         return Impact(jobs=tuple(JobImpact(job_id, (), Basis.UNKNOWN) for job_id in own))
 
     heard = max(status.last_success or -math.inf for status in snapshot.targets_of("node").values())
