@@ -10,7 +10,7 @@ from raild.model.observation import Key, Observation, Target, switch_port
 from raild.model.subnet import End, Member, SubnetReport, Survey, Wire
 from raild.sources.exporters import series
 from raild.sources.exporters.source import ExportedNode, Scraped
-from tests.rig import GIGABIT, INTERVAL, JOBS, Rig
+from tests.rig import GIGABIT, INTERVAL, JOBS, TICKS, Rig
 
 SUBNET = Target("ib", "infiniband", "subnet")
 
@@ -111,7 +111,8 @@ class ExportedRig(Rig):
             page, phase = self._source(node), self.scrape_seconds * position / len(self.nodes)
             if (self.now + phase) // self.scrape_seconds != (page.time + phase) // self.scrape_seconds or not page.text:
                 page.text, page.time, page.off = self._page(node), self.now, node in self.off
-        return super().evaluate()
+        # Twice an interval falls between any two polls of a device, and evaluations are most of a test's cost.
+        return self if self._tick % (TICKS // 2) else super().evaluate()
 
     def _source(self, node):
         if node not in self.pages:
@@ -153,3 +154,4 @@ class ExportedRig(Rig):
             target = Target(guid, "infiniband", "switch")
             states.append(Observation.of(target, tuple(values), list(values.values()), self.now, self.now))
         self.engine.apply(Polled(SubnetReport(SUBNET, self.now, tuple(states), Survey("ib", members, tuple(wires)))))
+        self.engine.apply(Polled(SubnetReport(SUBNET, self.now, unread={})))

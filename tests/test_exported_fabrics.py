@@ -28,7 +28,7 @@ BY_DEVICE, BY_NUMBER, BY_CHANCE = "mlx5_{}".format, lambda gpu: f"HCA-{gpu + 1}"
 )
 def test_a_dead_leaf_is_the_only_finding_and_names_its_ranks(gives, scrape_seconds, described, counted, basis):
     rig = ExportedRig(gives, scrape_seconds, described).load(100).run(7 + scrape_seconds // 10)
-    assert rig.kinds_ever == []
+    assert (rig.report.ready, rig.kinds_ever) == (True, [])
     nics = rig.fabric.nodes["gpu2"].nics
     assert {(n.rail, n.links[0].switch, n.rail_basis) for n in nics} == {(r, f"leaf{r + 1}", basis) for r in range(4)}
     rate = rig.report.snapshot.readings.rate(nics[0].endpoint, signals.TRANSMIT_BYTES)
@@ -54,13 +54,13 @@ def test_rates_stand_between_scrapes_so_a_busy_job_is_never_quiet():
 
 @pytest.mark.parametrize(("what", "kinds"), [("link", ["link_down"]), ("node", ["node_down"])])
 def test_a_switch_that_sees_a_fall_is_not_disputed_by_an_older_scrape(what, kinds):
-    rig = ExportedRig("rdma", 60).load(100).run(6)
+    rig = ExportedRig("rdma", 60, gpus=2).load(100).run(6)
     rig.cut.add(rig.wire("gpu1", 1)) if what == "link" else rig.off.add("gpu1")
     assert (rig.load(0).run(5).finding.severity, rig.run(6).kinds_ever) == ("critical", kinds)
 
 
 def test_one_scrape_that_caught_a_short_fall_is_not_a_minute_of_a_dead_link():
-    rig = ExportedRig("rdma", 60).load(100).run(5.75)
+    rig = ExportedRig("rdma", 60, gpus=2).load(100).run(5.75)
     rig.cut.add(rig.wire("gpu1", 1))
     rig.run(0.25).cut.clear()
     assert 'state="DOWN"' in rig.pages["gpu1"].text
@@ -68,7 +68,7 @@ def test_one_scrape_that_caught_a_short_fall_is_not_a_minute_of_a_dead_link():
 
 
 def test_a_nic_that_goes_on_saying_down_is_heard():
-    rig = ExportedRig("rdma", 15).run(3)
+    rig = ExportedRig("rdma", 15, gpus=2).run(3)
     page = rig._page
     rig._page = lambda node: page(node).replace("ACTIVE", "DOWN", node == "gpu1")
     assert rig.run(20).finding.reason == "ends_disagree"
@@ -78,7 +78,7 @@ def test_a_nic_that_goes_on_saying_down_is_heard():
     ("polled", "kind"), [(("gpu", "leaf", "spine"), "target_unreachable"), (("gpu",), "monitor_blind")]
 )
 def test_a_prometheus_that_is_down_is_one_finding_and_no_dead_node(polled, kind):
-    rig = ExportedRig("rdma", 15, polled=polled).load(100).run(8)
+    rig = ExportedRig("rdma", 15, gpus=2, polled=polled).load(100).run(8)
     rig.hidden = True
     assert (rig.load(0).run(6).finding.kind, rig.finding.impact.nodes) == (kind, ())
     rig.jobs = ()

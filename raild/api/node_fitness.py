@@ -67,7 +67,7 @@ def _judge(report: Report) -> dict[str, Fitness]:
         faults[name] = own._replace(reason=f"{PLANNED}; {own.reason}") if own else Fitness(UNFIT, PLANNED)
     for target, status in snapshot.targets_of("node").items():
         if not status.up:
-            doubts.setdefault(target.name, "the node does not answer raild")
+            doubts.setdefault(target.name, "raild cannot see it" if status.hidden else "the node does not answer raild")
 
     def of(name: str) -> Fitness:
         if name not in snapshot.share:
