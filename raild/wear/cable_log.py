@@ -42,6 +42,10 @@ class CableLog:
     def gaps(self) -> dict[Target, tuple[str, ...]]:
         return self._reader.gaps
 
+    def version(self, device: str) -> tuple[int, int]:
+        """This changes after the last readings of a device's ends have, or their times."""
+        return self.places.version, self._reader.taken[device]
+
     def take(self, report: HealthReport) -> None:
         """The ports must have the names that the map gives them. Any thread may call this."""
         self._reader.waiting.append(report)

@@ -42,6 +42,8 @@ class Places:
         self._unsettled: dict[Endpoint, _Change] = {}
         self._serials = {end.serial for record in records for end in record.ends}
         self._holders: dict[str, tuple[Endpoint, ...]] = {}
+        # This rises after records have been added, moved or redated.
+        self.version = 0
 
     def follow(self, fabric: Fabric, watched: Callable[[Link], bool], now: float) -> set[Endpoint]:
         """Return the lower ends that have taken over a record."""
@@ -63,6 +65,7 @@ class Places:
                 record = CableRecord(next(self._ids), (EndRecord(link.lower), EndRecord(link.upper)), now, now)
                 self.records[link.lower] = self._changes().records[record.id] = record
             self.records[link.lower].ends[0].bonded = not link.is_uplink and len(fabric.nic_of(link).links) > 1
+        self.version += 1
         return renamed
 
     def redate(self, step: float) -> None:
@@ -72,6 +75,7 @@ class Places:
         for record in self.records.values():
             clock.redate(record, step)
             self._changes().records[record.id] = record
+        self.version += 1
 
     def identified(self, place: Endpoint, module: Module, before: EndRecord | None) -> Module:
         """Mend a serial number that is missing, or that names nothing. `before` has that source's last reading."""
@@ -109,6 +113,7 @@ class Places:
             if link := fabric.link_at.get(lower):
                 self._put(self.records[lower], lower, link.upper, change.since)
                 self._replace(self.records[lower], change)
+        self.version += bool(due)
         return moved.union(due)
 
     def _follow_cables(self, fabric: Fabric, is_up: Callable[[Link], bool | None]) -> set[Endpoint]:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from statistics import median
 
@@ -37,6 +37,8 @@ class Reader:
         self.waiting = deque[HealthReport]()
         # This says, for each target, what its last reading could not give.
         self.gaps: dict[Target, tuple[str, ...]] = {}
+        # This counts, by device, the readings that its ends have taken.
+        self.taken = Counter[str]()
         self._period = self._started = 0.0
         # This says by how many degrees most modules of each device are above their usual temperature.
         self._warmth: dict[str, float] = {}
@@ -181,6 +183,8 @@ class Reader:
                     yield link.lower
 
     def _add(self, record: CableRecord, side: int, trend: Trend | None, time: float) -> None:
+        if end := record.ends[side].end:
+            self.taken[end.device] += 1
         for seconds, closed in ends.add_trend(record.ends[side], trend, time) if trend else ():
             self._changes().trends.append(TrendRow(record.id, side, seconds, closed))
             self._changes().records[record.id] = record
