@@ -6,7 +6,6 @@ Each job has eight rails that all count marks, pauses and waits, and a noisy ser
 
 import argparse
 import asyncio
-import gc
 import random
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from types import SimpleNamespace
 
 from raild.api import reports
 from raild.api.state import AppState
+from raild.collect import process
 from raild.formats.wording import timestamp
 from raild.model.finding import Where, finding_id
 from raild.model.job_log import Additions, Fault, JobRecord, Usage
@@ -127,7 +127,7 @@ def main():
     options = parser.parse_args()
     # The daemon sets the same.
     sys.setswitchinterval(0.0002)
-    gc.set_threshold(20_000, 3, 200)
+    process.tune_memory()
     with tempfile.TemporaryDirectory() as folder:
         store, report = JobStore(Path(folder), max_bytes=10**12), Rig().evaluate().report
         fill(store, report.unix_time, options.days, options.jobs)

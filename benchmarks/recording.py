@@ -21,6 +21,7 @@ import numpy as np
 
 from benchmarks.reference import GPUS, NODES, wire
 from benchmarks.scale import INTERVAL, served
+from raild.collect import process
 from raild.config.main import load
 from raild.config.targets import targets_of
 from raild.engine.engine import Engine, Saved
@@ -110,7 +111,7 @@ def main():
     parser.add_argument("units", type=int, nargs="?", default=32)
     units = parser.parse_args().units
     # The daemon sets the same.
-    gc.set_threshold(20_000, 3, 200)
+    process.tune_memory()
     with tempfile.TemporaryDirectory() as folder:
         with served(Path(folder), 1) as targets:
             samples = asyncio.run(sample(Path(folder), targets))

@@ -3,19 +3,28 @@
 import asyncio
 import ctypes
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 TRIM_SECONDS = 60
+# A search for garbage among all objects stalls the process. So it is made only once their number has grown by this
+# share since the last, and at most once in this many trims.
+GROWTH, TRIMS_PER_SEARCH = 0.1, 15
 # Names are looked up in threads. With the usual handful, a few that hang would hold up all other targets.
 MAX_THREADS = 256
+_M_ARENA_MAX = -8
 
 
 def widen_thread_pool() -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
 
 
-def collect_garbage_seldom() -> None:
-    gc.set_threshold(20_000, 3, 200)
+def tune_memory() -> None:
+    """Call this before any thread starts. Python then searches only young objects for garbage by itself."""
+    gc.set_threshold(10_000, 2, 2**30)
+    # glibc gives each thread a heap of its own, and what one has freed is of no use to another.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def trim() -> None:
@@ -25,6 +34,11 @@ def trim() -> None:
 
 
 async def trim_forever() -> None:
+    objects = 0
     while True:
-        await asyncio.sleep(TRIM_SECONDS)
-        await asyncio.to_thread(trim)
+        for _ in range(TRIMS_PER_SEARCH):
+            await asyncio.sleep(TRIM_SECONDS)
+            await asyncio.to_thread(trim)
+        if sys.getallocatedblocks() > (1 + GROWTH) * objects:
+            gc.collect()
+            objects = sys.getallocatedblocks()

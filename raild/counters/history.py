@@ -65,7 +65,7 @@ class Reading:
         return self.received > preferred.received and self.time > preferred.links.changed + CACHE_SECONDS
 
     def find(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:
-        position = self.layout.position(endpoint, signal, lane)
+        position = self.layout.positions.get((endpoint[0], endpoint[2], endpoint[3], signal, lane))
         return position if position is not None and self.valid[position] else None
 
     def value(self, endpoint: Endpoint, signal: Signal, lane: str = "") -> int | None:

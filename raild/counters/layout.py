@@ -59,7 +59,7 @@ class SeriesIndex:
         self.tells_of_links = np.array([key.signal in _OF_LINKS for key in keys], dtype=np.bool_)
         self.series = list(index)
         self.endpoints = list(dict.fromkeys(series.endpoint for series in index))
-        self._index = {
+        self.positions = {
             (end.scope, end.name, end.nic_port, signal, lane): at for (end, signal, lane), at in index.items()
         }
         # These are the positions of each signal's series, less those of single lanes.
@@ -88,7 +88,7 @@ class SeriesIndex:
         self._line_rates: dict[bytes, NDArray[np.float64]] = {}
 
     def position(self, end: Endpoint, signal: Signal, lane: str = "") -> int | None:
-        return self._index.get((end[0], end[2], end[3], signal, lane))
+        return self.positions.get((end[0], end[2], end[3], signal, lane))
 
     def floors(self, wanted: tuple[tuple[Signal, Floor], ...]) -> _Floors:
         """Return the position of each series of these signals, that of its link's speed, and its floor's two parts."""

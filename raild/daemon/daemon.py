@@ -208,15 +208,16 @@ class Daemon:
         self._wake.set()
 
     async def _evaluate_forever(self) -> None:
-        cost = 0.0
+        started = ended = time.monotonic()
         while True:
             interval = self._config.settings.interval
+            due = started + (interval / 4 if ended < self._alert_until else interval)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(interval / 4 if time.monotonic() < self._alert_until else interval):
+                async with asyncio.timeout(due - time.monotonic()):
                     await self._wake.wait()
             # While targets are being discovered, each evaluation makes the map anew, and must leave them time.
-            rest = cost if self._engine.plan.all_tried else 4 * cost
-            await asyncio.sleep(max(min(DEBOUNCE_SECONDS, interval / 10), rest))
+            rested = ended + (ended - started) * (1 if self._engine.plan.all_tried else 4)
+            await asyncio.sleep(max(min(DEBOUNCE_SECONDS, interval / 10), rested - time.monotonic()))
             self._wake.clear()
             started = time.monotonic()
             try:
@@ -225,7 +226,7 @@ class Daemon:
             except Exception as error:
                 # The last report stays up and goes stale, which the alert rules and the watchdog both notice.
                 surprises.report("the evaluation", error)
-            cost = time.monotonic() - started
+            ended = time.monotonic()
 
     async def _evaluate(self) -> None:
         """The caller has the desk's turn."""
@@ -348,7 +349,7 @@ async def serve(config: Config) -> None:
     stop = stop_signal()
     # Beside an evaluation, the event loop waits this long for its turn after each system call.
     sys.setswitchinterval(0.0002)
-    process.collect_garbage_seldom()
+    process.tune_memory()
     with StateFile(config.state_dir) as state:
         daemon = Daemon(config, state)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.request_reload)

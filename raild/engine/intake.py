@@ -126,7 +126,7 @@ class Intake(PollPlan):
         if source and isinstance(inventory, SwitchInventory):
             inventory = self._port_names.learn(source, inventory, before)
         self.memory = self.memory.learn(inventory)
-        if self.memory.inventories[inventory.name] != before:
+        if self.memory.inventories[inventory.name] is not before:
             self._generation += 1
 
     def _learn_survey(self, survey: Survey) -> None:

@@ -39,7 +39,7 @@ class Layout(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Link:
     """A link is a cable that is expected to be up. Its lower end is the one nearer the GPUs."""
 

@@ -24,7 +24,7 @@ class Distance(IntEnum):
     SYS = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Neighbor:
     """The far end of a cable announces this by LLDP."""
 
@@ -34,7 +34,7 @@ class Neighbor:
     port_description: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SwitchPort:
     name: str
     # Its neighbours may know it by these other ids.
@@ -53,7 +53,7 @@ class SwitchInventory:
     gaps: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class NicPort:
     """This is one wire of an hca. It is named by its network interface, or else by its port number."""
 
@@ -64,7 +64,7 @@ class NicPort:
     neighbors: tuple[Neighbor, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PcieLink:
     """This is the link above one PCI device. Widths are in lanes, speeds in GT/s, and None is unknown."""
 
@@ -76,7 +76,7 @@ class PcieLink:
     max_speed_gts: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Hca:
     name: str
     ports: tuple[NicPort, ...]

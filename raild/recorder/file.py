@@ -16,6 +16,7 @@ from raild.recorder.packing import Layouts, Packer, Unpacker
 from raild.recorder.records import FIELDS, FORMAT, LINES, Checkpoint, End, Header, Keys, Known, Poll, Record
 from raild.recorder.texts import Rewriter
 from raild.store.schema import Codec
+from raild.topology.memory import Cable
 
 MAX_FILE_BYTES = 4 << 30
 """The size of a recording."""
@@ -53,8 +54,13 @@ class Writer:
             memory = record.saved.memory
             for inventory in memory.inventories.values():
                 self._line(Known(inventory))
-            record = replace(record, saved=replace(record.saved, memory=replace(memory, inventories={})))
-        self._line(self._packer.pack(record) if isinstance(record, Polled) else record)
+            bare = replace(record, saved=replace(record.saved, memory=replace(memory, inventories={}, cables=())))
+            cables = _dumped(codec(tuple[Cable, ...]).dump_long, memory.cables)
+            self._add_line(
+                Checkpoint, _dumped(codec(Checkpoint).dump, bare).replace('"cables":[]', f'"cables":{cables}', 1)
+            )
+        else:
+            self._line(self._packer.pack(record) if isinstance(record, Polled) else record)
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:
         """After this, all that was added can be read, even if the file is never closed."""
@@ -68,14 +74,20 @@ class Writer:
 
     def _line(self, value: object) -> None:
         kind: Any = type(value)
-        try:
-            body = codec(kind).dump(value)
-        except ValueError:
-            # A text that is not Unicode loses only its odd characters.
-            body = codec(kind).dump(Rewriter(lambda text, _: printable(text)).copy(value))
+        self._add_line(kind, _dumped(codec(kind).dump, value))
+
+    def _add_line(self, kind: type, body: str) -> None:
         self._pending += f'{{"{LINES[kind]}":{body}}}\n'.encode()
         if len(self._pending) > _CHUNK_BYTES:
             self.flush()
+
+
+def _dumped(dump: Callable[[Any], str], value: object) -> str:
+    try:
+        return dump(value)
+    except ValueError:
+        # A text that is not Unicode loses only its odd characters.
+        return dump(Rewriter(lambda text, _: printable(text)).copy(value))
 
 
 def read(stream: BinaryIO) -> Iterator[Record]:

@@ -57,8 +57,12 @@ def write(database: sqlite3.Connection, changed: Records, gone: Iterable[tuple[s
     database.executemany("DELETE FROM records WHERE kind = ? AND key = ?", gone)
     database.executemany(
         "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
-        [(*key, _KINDS[key[0]].dump(value)) for key, value in changed.items()],
+        ((*key, _dump(key[0], value)) for key, value in changed.items()),
     )
+
+
+def _dump(kind: str, value: Any) -> str:
+    return _KINDS[kind].dump_long(value) if isinstance(value, tuple) else _KINDS[kind].dump(value)
 
 
 def split(saved: Saved) -> Records:

@@ -6,9 +6,9 @@ when raild starts.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter
 from pydantic_core import SchemaSerializer, SchemaValidator
@@ -28,6 +28,7 @@ from raild.model import (
 )
 
 _T = TypeVar("_T")
+_SLICE = 500
 
 # A dataclass is an object with these keys, a named tuple is a list in this order, and an enum is one of these words.
 FIELDS: Mapping[type, str] = {
@@ -104,6 +105,11 @@ class Codec(Generic[_T]):
 
     def dump(self, value: _T) -> str:
         return self._serializer.to_json(value, by_alias=True).decode()
+
+    def dump_long(self, items: Sequence[Any]) -> str:
+        """Dump a long tuple in slices, since no other thread runs while one is dumped."""
+        slices = (self.dump(cast(_T, items[at : at + _SLICE]))[1:-1] for at in range(0, len(items), _SLICE))
+        return f"[{','.join(slices)}]"
 
     def load(self, text: str | bytes) -> _T:
         value: _T = self._validator.validate_json(text)

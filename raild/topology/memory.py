@@ -30,7 +30,9 @@ class KnownTopology:
         before = inventories.pop(inventory.name, None)
         if isinstance(inventory, NodeInventory) and isinstance(before, NodeInventory):
             inventory = replace(_merge(before, inventory), nvlink=before.nvlink)
-        return replace(self, inventories=inventories | {inventory.name: inventory})
+        # What has not changed stays the same object, so that nothing after this compares or holds it again.
+        inventories[inventory.name] = before if before and before == inventory else inventory
+        return replace(self, inventories=inventories)
 
     def retire(self, declared: Declarations, up: Callable[[Endpoint], object] = lambda _: False) -> "KnownTopology":
         """Forget the devices that were taken out of the configuration, and their cables, unless those are `up`."""

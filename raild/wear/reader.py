@@ -4,7 +4,9 @@ import math
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from statistics import median
+from typing import Any
 
 from raild.detect.snapshot import Snapshot
 from raild.engine.report import Report
@@ -29,6 +31,9 @@ _SWEPT = {
     "recoveries": (signals.LINK_RECOVERIES,),
 }
 _SWEPT_SIGNALS = frozenset(signal for own in _SWEPT.values() for signal in own)
+
+# This returns the first object that it was given of that value.
+_shared: Callable[[Any], Any] = lru_cache(maxsize=1 << 15, typed=True)(lambda value: value)
 
 
 class Reader:
@@ -89,7 +94,7 @@ class Reader:
             dark = module and _has_gone_dark(end, module)
             if module and not (dark and snapshot.readings.link_up(link)):
                 trend = None if dark else self._take_module(snapshot, link, record, side, module, time)
-                end.module, end.module_source, end.module_time = module, source, time
+                end.module, end.module_source, end.module_time = _compact(module), source, time
             if port.phy and (end.phy_source == source or time - end.phy_time > STALE_PERIODS * self._period):
                 before = (end.phy_time, end.phy) if end.phy and end.phy_source == source else None
                 counted = before and self._take_phy(report, link, record, side, before, (time, port.phy))
@@ -188,6 +193,24 @@ class Reader:
         for seconds, closed in ends.add_trend(record.ends[side], trend, time) if trend else ():
             self._changes().trends.append(TrendRow(record.id, side, seconds, closed))
             self._changes().records[record.id] = record
+
+
+def _compact(module: Module) -> Module:
+    """A monitor has few steps and a fabric few kinds of module, so most of what all its modules say can be shared."""
+    return Module(
+        vendor=_shared(module.vendor),
+        part=_shared(module.part),
+        serial=module.serial,
+        medium=module.medium,
+        temperature_celsius=_shared(module.temperature_celsius),
+        receive_dbm=tuple(map(_shared, module.receive_dbm)),
+        transmit_dbm=tuple(map(_shared, module.transmit_dbm)),
+        bias_milliamps=tuple(map(_shared, module.bias_milliamps)),
+        temperature_limits=_shared(module.temperature_limits),
+        receive_limits=_shared(module.receive_limits),
+        transmit_limits=_shared(module.transmit_limits),
+        bias_limits=_shared(module.bias_limits),
+    )
 
 
 def _place(fabric: Fabric, port: PortHealth) -> tuple[Link, int] | None:

@@ -110,7 +110,7 @@ def main() -> None:
     # A worker ends when its socket closes. One that hangs would not notice, so the kernel kills it with the daemon.
     if prctl := getattr(ctypes.CDLL(None), "prctl", None):
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    process.collect_garbage_seldom()
+    process.tune_memory()
     asyncio.run(_work(int(sys.argv[1])))
 
 

@@ -82,6 +82,12 @@ class _Unpacker(pickle.Unpickler):
         owner, _, method = name.partition(".")
         return getattr(self, method) if owner == type(self).__name__ else super().find_class(module, name)
 
+    def messages(self) -> list[Any]:
+        batch: list[Any] = self.load()
+        # The memo holds these methods, and that cycle would keep the whole batch for the garbage collector.
+        self.memo.clear()
+        return batch
+
     def observation(self, fields: dict[str, Any]) -> Observation:
         fields["keys"] = self._content(fields["keys"])
         fields["values"] = np.frombuffer(fields["values"], dtype=np.uint64)
@@ -128,7 +134,7 @@ class Channel:
             except (asyncio.IncompleteReadError, ConnectionError):
                 return
             parts = {} if data[0] else parts
-            yield _Unpacker(data[1:], parts).load()
+            yield _Unpacker(data[1:], parts).messages()
             # Reading from a full buffer gives no other task a turn.
             await asyncio.sleep(0)
 

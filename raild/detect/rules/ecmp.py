@@ -6,11 +6,12 @@ A link whose BGP session is down has no route over it, so it is not in the group
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from raild.counters.readings import Meter, Readings
 from raild.detect.evidence.balance import FAULT_HOLD, NEAR_LINE_RATE, Balance, Harm, Member, harm, measure
 from raild.detect.evidence.lost_time import LEAK, LOST, demand_of
 from raild.detect.evidence.pressure import OVERLOAD_SIGNS, Pressure
@@ -18,7 +19,7 @@ from raild.detect.registry import Class, Spec
 from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault
 from raild.model import signals
-from raild.model.fabric import Link, Switch, Tier
+from raild.model.fabric import Fabric, Link, Switch, Tier
 from raild.model.finding import Action, Finding, Severity, Where, finding_id
 from raild.model.kinds import Kind, Need
 from raild.model.names import natural
@@ -59,25 +60,45 @@ class Group(NamedTuple):
     balance: Balance
 
 
+class _Way(NamedTuple):
+    """This is one link of a group, with its bytes read at the switch's own port."""
+
+    member: Member
+    near: Endpoint
+    far: Endpoint | None
+
+
 @lru_cache(maxsize=1)
 def groups(snapshot: Snapshot) -> list[Group]:
-    switches, readings, found = snapshot.fabric.switches, snapshot.readings, []
+    readings = snapshot.readings
     idle = {end for end in readings.zero(signals.BGP_UP) if readings.value(end, signals.BGP_UP) == 0}
+    return [Group(*group, _measure(readings, ways, idle)) for group, ways in _groups_in(snapshot.fabric)]
+
+
+@lru_cache(maxsize=1)
+def _groups_in(fabric: Fabric) -> list[tuple[tuple[Switch, str, tuple[Switch, ...]], list[_Way]]]:
+    switches, found = fabric.switches, list[tuple[Switch, str, tuple[Switch, ...], Sequence[Link]]]()
     for switch in switches.values():
         if switch.tier is Tier.LEAF and len(switch.uplinks) > 1:
-            found.append(Group(switch, "spines", (switch,), _measure(snapshot, switch, list(switch.uplinks), idle)))
+            found.append((switch, "spines", (switch,), switch.uplinks))
         elif switch.tier is Tier.SPINE:
             toward: defaultdict[str, list[Link]] = defaultdict(list)
             for link in switch.downlinks:
                 leaf = switches[link.lower.device]
                 # Where bonds use one port at a time, the two leaves do not share a load.
-                standby = snapshot.fabric.nic_of(leaf.downlinks[0]).bond_mode == "active-backup"
+                standby = fabric.nic_of(leaf.downlinks[0]).bond_mode == "active-backup"
                 toward[leaf.name if standby else min(leaf.name, leaf.partner or leaf.name)].append(link)
             for links in (links for links in toward.values() if len(links) > 1):
                 names = sorted({link.lower.device for link in links}, key=natural)
-                leaves = tuple(switches[name] for name in names)
-                found.append(Group(switch, "+".join(names), leaves, _measure(snapshot, switch, links, idle)))
-    return found
+                found.append((switch, "+".join(names), tuple(switches[name] for name in names), links))
+    return [((switch, name, leaves), [_way(switch, x) for x in own]) for switch, name, leaves, own in found]
+
+
+def _way(switch: Switch, link: Link) -> _Way:
+    near, far = (link.lower, link.upper) if link.lower.device == switch.name else (link.upper, link.lower)
+    assert near
+    meter = Meter(near, signals.TRANSMIT_BYTES)
+    return _Way(Member(near.name, Hop(link, near == link.lower), meter, ((near, _SIGNS),)), near, far)
 
 
 def ids_by_sender(snapshot: Snapshot) -> dict[Endpoint | None, str]:
@@ -89,19 +110,17 @@ def _id(group: Group) -> str:
     return finding_id(Kind.ECMP_IMBALANCE, group.switch.name, group.name)
 
 
-def _measure(snapshot: Snapshot, switch: Switch, links: list[Link], idle: Container[Endpoint | None]) -> Balance:
-    readings, members, unrouted = snapshot.readings, [], []
-    for link in links:
-        near, far = (link.lower, link.upper) if link.lower.device == switch.name else (link.upper, link.lower)
-        assert near
-        meter = readings.meter(near, far, signals.TRANSMIT_BYTES)
-        member = Member(near.name, Hop(link, near == link.lower), meter, ((near, _SIGNS),))
-        if (near in idle or far in idle) and readings.link_up(link):
+def _measure(readings: Readings, ways: list[_Way], idle: Container[Endpoint | None]) -> Balance:
+    members, unrouted = [], []
+    for member, near, far in ways:
+        if not readings.source(near, signals.TRANSMIT_BYTES):
+            member = member._replace(meter=readings.meter(near, far, signals.TRANSMIT_BYTES))
+        if (near in idle or far in idle) and readings.link_up(member.hop.link):
             unrouted.append(member._replace(name=f"{near.name} (link up, BGP session down)"))
         else:
             members.append(member)
     balance = measure(readings, members)
-    return replace(balance, down=(*balance.down, *unrouted))
+    return replace(balance, down=(*balance.down, *unrouted)) if unrouted else balance
 
 
 def _hurts(snapshot: Snapshot, balance: Balance, felt: Pressure, congested: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, StringConstraints, model_validator
@@ -49,6 +50,8 @@ class _File(Section):
         return self
 
 
+# A daemon reads the file every interval, and most often it is as it was.
+@lru_cache(maxsize=1)
 def parse(data: bytes) -> tuple[Job, ...]:
     text = decode(data)
     if text.lstrip().startswith(("[", "{")):
