@@ -18,7 +18,8 @@ from raild.cli import demo_past, status, terminal
 from raild.cli.options import DEFAULT_URL
 from raild.config.main import load
 from raild.config.settings import DEFAULT_PORT
-from raild.daemon.daemon import Daemon, stop_signal
+from raild.daemon.daemon import Daemon
+from raild.daemon.listening import stop_signal
 from raild.detect.rules.job_stalled import TALKED
 from raild.engine.setbacks import FEWEST, LEAD
 from raild.formats import finding_document

@@ -12,7 +12,7 @@ def run(config: ConfigFile) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from raild.collect.file_budget import raise_limit
     from raild.config.main import load
-    from raild.daemon.daemon import serve
+    from raild.daemon.main import serve
 
     terminal.start_log(logging.INFO)
     raise_limit()

@@ -45,7 +45,7 @@ def sim(
 ) -> None:
     """Serve a simulated fabric on loopback, for a daemon that you run yourself."""
     from raild.config.settings import DEFAULT_LISTEN, DEFAULT_PORT, MIN_INTERVAL
-    from raild.daemon.daemon import stop_signal
+    from raild.daemon.listening import stop_signal
     from raild.sim.hardware import Shape
     from raild.sim.servers import PROTOCOLS, Servers
     from raild.sim.staging import Stage

@@ -2,15 +2,9 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
-import os
-import signal
-import socket
-import ssl
-import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +17,6 @@ from raild.collect.schedule import Schedule
 from raild.collect.traps import Traps
 from raild.config import link
 from raild.config.main import Config, explained
-from raild.config.settings import DEFAULT_PORT
 from raild.config.targets import TargetSpec
 from raild.daemon import reloading, systemd
 from raild.daemon.auth import AuthMiddleware
@@ -33,6 +26,7 @@ from raild.daemon.drain_keeper import DrainKeeper
 from raild.daemon.inbox import Inbox
 from raild.daemon.inventory_keeper import InventoryKeeper
 from raild.daemon.job_keeper import JobKeeper
+from raild.daemon.listening import listen_on, listening
 from raild.daemon.offers import Offers
 from raild.daemon.plan_keeper import PlanKeeper
 from raild.daemon.rank_finder import find_ranks_forever
@@ -48,7 +42,6 @@ from raild.recorder.recorder import Recorder
 from raild.recorder.ring import Limits
 from raild.serve.app import application
 from raild.sources import surprises
-from raild.sources.settings import split_address
 from raild.store.archive import StoredArchive
 from raild.store.retention import Retention
 from raild.store.state import StateFile
@@ -73,7 +66,7 @@ class Daemon:
         self._recorder = Recorder(state.path.parent, saved, shard)
         self._engine = Engine(saved, shard, listener=self._recorder.note)
         self._retention = Retention(saved.history)
-        self._cables = CableKeeper(state.path.parent, self._engine, Retention(saved.history, quiet=True))
+        self._cables = CableKeeper(state.path.parent, self._engine, self._retention)
         self._wake = asyncio.Event()
         self._reload = asyncio.Event()
         self._alert_until = 0.0
@@ -97,12 +90,11 @@ class Daemon:
         self._inbox = Inbox(state.path.parent, self._desk, self._evaluate, self._drains)
         self.site.archive = self._archive = StoredArchive(state.path, lambda: self._history, state.mend)
         self.site.cables = Cables(self._cables.log, self._cables.store, self._cables.problems)
-        long_retention = Retention(saved.history, quiet=True)
         self.site.job_log = self._jobs = JobKeeper(
             state.path.parent,
             self.site,
             self._archive,
-            oldest=lambda: long_retention.oldest(self._config.settings.jobs.retention),
+            oldest=lambda: self._retention.oldest(self._config.settings.jobs.retention),
             oldest_history=lambda: self._retention.oldest(self._config.settings.history_retention),
         )
         self.site.offer = Offers(self._schedule.source_of).get
@@ -160,7 +152,7 @@ class Daemon:
 
     async def _listen(self, runner: web.AppRunner) -> None:
         if self.traps and (traps := self._config.settings.traps):
-            with _listening(f"{traps.listen} for traps"):
+            with listening(f"{traps.listen} for traps"):
                 await self.traps.listen(traps.listen)
             log.info("taking traps on UDP port %d, with the engine ID %s", self.traps.port, traps.engine.hex())
         host = await asyncio.to_thread(link.default_host, self._config)
@@ -317,50 +309,3 @@ class Daemon:
             if not self.site.stale:
                 systemd.notify("WATCHDOG=1")
             await asyncio.sleep(seconds / 3)
-
-
-async def listen_on(runner: web.AppRunner, listen: str, tls: ssl.SSLContext | None = None) -> str:
-    """Return the host and the port at which others reach it."""
-    host, port = split_address(listen, DEFAULT_PORT)
-    with _listening(listen):
-        await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
-    host = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    return f"{host}:{runner.addresses[0][1]}"
-
-
-@contextlib.contextmanager
-def _listening(address: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise RaildError(f"cannot listen on {address}: {reason}; choose another address") from None
-
-
-def stop_signal() -> asyncio.Event:
-    """Return an event that SIGTERM and SIGINT set."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
-
-
-async def serve(config: Config) -> None:
-    stop = stop_signal()
-    # Beside an evaluation, the event loop waits this long for its turn after each system call.
-    sys.setswitchinterval(0.0002)
-    process.tune_memory()
-    with StateFile(config.state_dir) as state:
-        daemon = Daemon(config, state)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.request_reload)
-        async with daemon.running():
-            freezing = asyncio.create_task(_freeze_when_ready(daemon.site))
-            await stop.wait()
-            freezing.cancel()
-
-
-async def _freeze_when_ready(site: AppState) -> None:
-    """Most objects by then are there to stay, and each search for garbage among them would stall the event loop."""
-    while not site.report.ready:
-        await site.changed.wait()
-    gc.freeze()

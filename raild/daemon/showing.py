@@ -7,7 +7,7 @@ from pathlib import Path
 from raild.api.state import AppState
 from raild.config.web_config import WebConfig
 from raild.daemon.auth import AuthMiddleware
-from raild.daemon.daemon import listen_on, stop_signal
+from raild.daemon.listening import listen_on, stop_signal
 from raild.formats.wording import timestamp
 from raild.recorder.replay import Replay
 from raild.serve.app import application

@@ -14,9 +14,7 @@ DOUBT_SECONDS = 86400.0
 
 
 class Retention:
-    def __init__(self, history: Iterable[Entry], *, quiet: bool = False) -> None:
-        """Each file has a retention of its own. All but one are `quiet`, so that a step is logged once."""
-        self._quiet = quiet
+    def __init__(self, history: Iterable[Entry]) -> None:
         self._stepped = time.monotonic()
         self._offset = time.time() - self._stepped
         # The time for which raild did not run cannot be told from a leap.
@@ -26,10 +24,9 @@ class Retention:
         now = time.monotonic()
         offset = time.time() - now
         if abs(step := offset - self._offset) >= STEP_SECONDS:
-            if not self._quiet:
-                log.warning("the system clock has stepped by %+.0f s; what is open keeps its age", step)
+            log.warning("the system clock has stepped by %+.0f s; what is open keeps its age", step)
             self._stepped = now
         self._offset = offset
-        if now - self._stepped >= min(DOUBT_SECONDS, seconds):
+        if now - self._stepped >= DOUBT_SECONDS:
             self._believed = offset
-        return now + min(offset, self._believed) - seconds
+        return now + (offset if now - self._stepped >= seconds else min(offset, self._believed)) - seconds
