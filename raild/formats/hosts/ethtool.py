@@ -54,14 +54,17 @@ def _meaning(name: str, bnxt: bool) -> tuple[Signal, str] | None:
     return None
 
 
+@functools.lru_cache(maxsize=1 << 8)
+def _wanted(names: tuple[str, ...], bnxt: bool) -> list[tuple[int, tuple[Signal, str]]]:
+    """Say which lines are read, and what each means. NICs that are alike list the same names."""
+    return [(line, meaning) for line, name in enumerate(names) if (meaning := _meaning(name, bnxt))]
+
+
 def parse(text: str) -> dict[tuple[Signal, str], int]:
     """Return values by signal and priority."""
-    bnxt = _BNXT_MARK in text
-    return {
-        meaning: value
-        for name, _, cell in (line.rpartition(":") for line in text.splitlines())
-        if (meaning := _meaning(name, bnxt)) and (value := whole_number(cell)) is not None
-    }
+    rows = [line.rpartition(":") for line in text.splitlines()]
+    wanted = _wanted(tuple([row[0] for row in rows]), _BNXT_MARK in text)
+    return {meaning: value for line, meaning in wanted if (value := whole_number(rows[line][2])) is not None}
 
 
 def phy(statistics: str, fec: str = "") -> Phy | None:

@@ -1,6 +1,5 @@
 """What the two ways to a node's exporters share: the discovery, the sweep, and what `raild check` says of them."""
 
-import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +12,7 @@ from raild.model import signals
 from raild.model.grouping import grouped
 from raild.model.inventory import Hca, NodeInventory
 from raild.model.kinds import Need
-from raild.model.observation import Key, Observation, Target
+from raild.model.observation import Observation, Target
 from raild.model.signals import Scope
 from raild.sources.base import Source
 from raild.sources.exporters.discovery import Discovery, interface_of
@@ -55,6 +54,7 @@ class ExportedNode(Source):
     def __init__(self, name: str, source: str, interfaces: Mapping[str, str]) -> None:
         self.target = Target(name, source, "node")
         self._interfaces = interfaces
+        self._observer = counters.Observer(self.target)
         self._inventory: NodeInventory | None = None
         self._devices: set[str] = set()
         # This is when the node started, and how often it has been seen to start again.
@@ -81,18 +81,16 @@ class ExportedNode(Source):
         scraped = await self.scrape(whole=False)
         scrape, hcas = Scrape(scraped.samples), self._inventory.hcas if self._inventory else ()
         self.wants_discovery = any(port.label("device") not in self._devices for port in scrape.ports)
-        values: dict[Key, int | None] = {}
-        for hca in hcas:
-            values.update(counters.read(self._device(hca, scrape), scrape))
+        values = [value for hca in hcas for value in counters.read(self._device(hca, scrape), scrape)]
         for boot in scrape.of(BOOT):
             self._restarts += bool(self._booted and abs(boot.value - self._booted) > _BOOT_JITTER_SECONDS)
             self._booted = boot.value
         # The exporter that gives the links' state dates the whole.
         main = RDMA if scrape.of(PORT_INFO) else NODE
         at = scraped.times.get(main) or max(scraped.times.values())
-        observation = Observation.of(self.target, tuple(values), list(values.values()), at, time.monotonic())
+        observation = self._observer.observe(values, at)
         if (other := scraped.times.get(NODE, at)) != at:
-            from_node = [key.endpoint.scope is Scope.NIC_PORT and key.signal in _ONLY_NODE for key in values]
+            from_node = [key.endpoint.scope is Scope.NIC_PORT and key.signal in _ONLY_NODE for key in observation.keys]
             observation = replace(observation, times=np.where(from_node, other, at))
         gaps = (*scraped.gaps, *_gaps(scrape, values))
         return replace(observation, boot=str(self._restarts or ""), gaps=gaps)
@@ -121,10 +119,10 @@ def collector_failed(samples: list[Sample]) -> bool:
     return any(s.name == SUCCESS and s.label("collector") == "infiniband" and not s.value for s in samples)
 
 
-def _gaps(scrape: Scrape, values: Mapping[Key, int | None]) -> list[str]:
+def _gaps(scrape: Scrape, values: counters.Values) -> list[str]:
     if not scrape.ports:
         return [FAILED_COLLECTOR if collector_failed(scrape.of(SUCCESS)) else _NO_DEVICE]
-    states = grouped((value, key.endpoint) for key, value in values.items() if key.signal == signals.UP)
+    states = grouped((value, key.endpoint) for key, value in values if key.signal == signals.UP)
     unknown = [end.name for end in states.get(None, ()) if end.scope is Scope.NIC]
     return [f"the state of {', '.join(unknown)} is unknown: the exporters no longer give it"] if unknown else []
 

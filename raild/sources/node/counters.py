@@ -1,19 +1,19 @@
 """A node's link states and counters, from the script's `sweep` report."""
 
 import re
-from collections.abc import Iterator
+import time
 from functools import lru_cache
 from typing import NamedTuple
 
 from raild.formats.hosts import ethtool
 from raild.formats.text import whole_number
 from raild.model import signals
-from raild.model.observation import Key, nic, nic_port
+from raild.model.observation import Key, Observation, Target, nic, nic_port
 from raild.model.signals import Signal
 from raild.sources.node.adapters import Device, Wire, folder, pci_folder
 from raild.sources.node.report import Report
 
-Values = Iterator[tuple[Key, int | None]]
+Values = list[tuple[Key, int | None]]
 
 
 class _File(NamedTuple):
@@ -89,32 +89,71 @@ def _choices(hca: str, ports: tuple[tuple[str, str], ...]) -> list[list[tuple[st
     ]
 
 
+@lru_cache(maxsize=1 << 12)
+def _of_infiniband(hca: str, wire: str, port: str | None) -> dict[str, tuple[Key, int]]:
+    """Return the key and the maximum of each of a port's own counters, by its path."""
+    return {
+        f"{port}/counters/{name}": (_key(hca, wire, signal), 2**bits - 1)
+        for name, (signal, bits) in _INFINIBAND.items()
+    }
+
+
 def read(device: Device, report: Report) -> Values:
-    yield from _link_states(device, report)
-    files = report.files
-    for choices in _choices(device.name, device.ports):
+    values, files, hca = _link_states(device, report), report.files, device.name
+    for choices in _choices(hca, device.ports):
         for path, file, small, large in choices:
             value = whole_number(files[path]) if path in files else None
             if value is not None and not (file.may_peg and value == _PEGGED):
-                yield large if value >> 32 else small, value * file.factor % 2**64
+                values.append((large if value >> 32 else small, value * file.factor % 2**64))
                 break
     for wire in device.wires:
-        for name, (signal, bits) in _INFINIBAND.items():
-            if (value := whole_number(files.get(f"{wire.port}/counters/{name}"))) is not None:
-                saturated = value == 2**bits - 1
-                yield _key(device.name, wire.name, signal), None if saturated else value
-                if saturated:
-                    yield _key(device.name, wire.name, signals.SATURATED, signal.name), 1
+        for path, (key, most) in _of_infiniband(hca, wire.name, wire.port).items():
+            if path in files and (value := whole_number(files[path])) is not None:
+                values.append((key, None if value == most else value))
+                if value == most:
+                    values.append((_key(hca, wire.name, signals.SATURATED, key.signal.name), 1))
         has_waits = f"{wire.port}/counters/port_xmit_wait" in files
         if has_waits and _RECENT_RATE.search(files.get(f"{wire.port}/rate", "")):
-            yield _key(device.name, wire.name, signals.WAIT_TICK_BITS), _RECENT_TICK_BITS
-        for (signal, lane), value in (report.parse("ethtool", ethtool.parse, wire.name) or {}).items():
-            yield _key(device.name, wire.name, signal, lane), value
+            values.append((_key(hca, wire.name, signals.WAIT_TICK_BITS), _RECENT_TICK_BITS))
+        if statistics := report.parse("ethtool", ethtool.parse, wire.name):
+            values += zip(_wire_keys(hca, wire.name, tuple(statistics)), statistics.values(), strict=True)
+    return values
+
+
+@lru_cache(maxsize=1 << 12)
+def _wire_keys(hca: str, wire: str, meanings: tuple[tuple[Signal, str], ...]) -> list[Key]:
+    return [_key(hca, wire, signal, lane) for signal, lane in meanings]
 
 
 def queue_pairs(device: Device, by_state: dict[str, int]) -> Values:
-    for state, count in sorted(({signals.READY_TO_SEND: 0} | by_state).items()):
-        yield _key(device.name, "", signals.QUEUE_PAIRS, state), count
+    counts = sorted(({signals.READY_TO_SEND: 0} | by_state).items())
+    return [(_key(device.name, "", signals.QUEUE_PAIRS, state), count) for state, count in counts]
+
+
+class _Layout(NamedTuple):
+    given: tuple[Key, ...]
+    # These are the keys without repeats, and where each is given last.
+    keys: tuple[Key, ...]
+    places: list[int]
+
+
+@lru_cache(maxsize=1 << 8)
+def _layout(given: tuple[Key, ...]) -> _Layout:
+    places = {key: place for place, key in enumerate(given)}
+    return _Layout(given, tuple(places), list(places.values()))
+
+
+class Observer:
+    """It gives a node's observations one `keys` for as long as these stay, since a repeat is known by identity."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._layout = target, _layout(())
+
+    def observe(self, values: Values, read_at: float) -> Observation:
+        if (given := tuple([key for key, _ in values])) != self._layout.given:
+            self._layout = _layout(given)
+        kept = [values[place][1] for place in self._layout.places]
+        return Observation.of(self._target, self._layout.keys, kept, read_at, time.monotonic())
 
 
 def is_away(device: Device, report: Report) -> bool:
@@ -141,10 +180,12 @@ def _link(device: Device, wire: Wire, report: Report) -> tuple[bool | None, int 
 
 
 def _link_states(device: Device, report: Report) -> Values:
+    values: Values = []
     states = []
     for wire in device.wires:
         up, speed_bps = _link(device, wire, report)
         states.append(up)
-        yield _key(device.name, wire.name, signals.UP), up
-        yield _key(device.name, wire.name, signals.SPEED), speed_bps and speed_bps // 8
-    yield _key(device.name, "", signals.UP), any(states) or (None if None in states else False)
+        values.append((_key(device.name, wire.name, signals.UP), up))
+        values.append((_key(device.name, wire.name, signals.SPEED), speed_bps and speed_bps // 8))
+    values.append((_key(device.name, "", signals.UP), any(states) or (None if None in states else False)))
+    return values

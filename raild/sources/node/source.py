@@ -13,7 +13,7 @@ from raild.model.errors import SourceError
 from raild.model.inventory import NodeInventory
 from raild.model.link_health import HealthReport
 from raild.model.nvlink import SWEEPS_PER_READING, NvlinkReport
-from raild.model.observation import Key, Observation, Target
+from raild.model.observation import Observation, Target
 from raild.sources import surprises
 from raild.sources.base import DeviceChanged, Source
 from raild.sources.node import counters, health, nvlink
@@ -88,6 +88,7 @@ class NodeSource(Source):
         self._inventory: NodeInventory | None = None
         self._refusals = Refusals()
         self._queue_pairs = QueuePairs()
+        self._observer = counters.Observer(self.target)
         # This is set by each sweep that works.
         self._swept = asyncio.Event()
         self._nvlink_command: asyncio.Task[NvlinkReport] | None = None
@@ -179,11 +180,11 @@ class NodeSource(Source):
         self.wants_discovery = refused or not set(report.children("class/infiniband")) <= set(found.names)
         if "queue_pairs" in words:
             self._queue_pairs.note(report, found.devices)
-        values: dict[Key, int | None] = {}
+        values: counters.Values = []
         for device in found.devices:
-            values.update(counters.read(device, report))
+            values += counters.read(device, report)
             if (by_state := self._queue_pairs.of(device)) is not None:
-                values.update(counters.queue_pairs(device, by_state))
+                values += counters.queue_pairs(device, by_state)
         self._part_seconds = self._part_seconds | report.part_seconds
         gaps = []
         if report.outdated:
@@ -191,7 +192,7 @@ class NodeSource(Source):
         elif away := [device.name for device in found.devices if counters.is_away(device, report)]:
             gaps.append(f"the state of {', '.join(away)} is unknown: it seems to be in another network namespace")
         gaps += [*self._refusals.gaps(), *self._queue_pairs.gaps, *report.gaps]
-        observation = Observation.of(self.target, tuple(values), list(values.values()), started, time.monotonic())
+        observation = self._observer.observe(values, started)
         self._swept.set()
         return replace(observation, boot=report.boot, part_seconds=self._part_seconds, gaps=tuple(dict.fromkeys(gaps)))
 
