@@ -28,6 +28,7 @@ from raild.formats.tables import cabling_table, plan, table
 from raild.model import signals
 from raild.model.errors import FormatError, RaildError, SourceError
 from raild.sources import files, shell
+from raild.sources.infiniband import local
 from raild.sources.jobs_file import read_jobs
 from tests.corpus import ROOT, shared
 from tests.fabrics import Plant, fabric_of
@@ -173,13 +174,16 @@ async def test_request_that_is_too_large_is_answered_and_removed(tmp_path):
     assert "below 1 MiB" in (box.folder / "a.answer").read_text() and not (box.folder / "a.request").exists()
 
 
-@pytest.mark.parametrize("does", ["exec yes", "exec yes >&2", "yes & wait", "exec sleep 600"])
-async def test_command_that_floods_or_hangs_leaves_no_process_and_no_pipe(tmp_path, does):
+@pytest.mark.parametrize("run", [lambda words: shell.LocalShell().run(shlex.join(words)), local.run], ids=["any", "ib"])
+@pytest.mark.parametrize(
+    "does", ["exec yes", "exec yes >&2", "yes & wait", "exec sleep 600", "exec sleep 600 >&- 2>&-"]
+)
+async def test_command_that_floods_or_hangs_leaves_no_process_and_no_pipe(tmp_path, does, run):
     def pipes():
         return {link for fd in Path("/proc/self/fd").iterdir() if "pipe:" in (link := os.path.realpath(fd))}
 
     before, pid = pipes(), tmp_path / "pid"
-    running = asyncio.create_task(shell.LocalShell().run(shlex.join(["sh", "-c", f"echo $$ > {pid}; {does}"])))
+    running = asyncio.create_task(run(["sh", "-c", f"echo $$ > {pid}; {does}"]))
     await eventually(lambda: pid.exists() and pid.read_text())
     if "sleep" in does:
         running.cancel()

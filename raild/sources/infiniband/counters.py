@@ -20,6 +20,9 @@ from raild.sources.spec import DISCARDS, Offer, SourceSpec
 
 # LIDs above this are for multicast. A switch that the subnet manager has not reached has 0 or 65535.
 _LAST_UNICAST_LID = 0xBFFF
+# A command that starts late may be made up for within this time. The pace is slower by as much in a second, so no
+# second has more queries for it.
+_CATCH_UP_SECONDS = 0.02
 
 # Each value has its port, its signal, and whether it is saturated. Columns spare the garbage collector.
 _Shape = tuple[list[int], list[Signal], list[bool]]
@@ -57,7 +60,7 @@ class Packer:
 class CounterReader:
     def __init__(self, concurrency: int, queries_per_second: int, interval: float) -> None:
         self._concurrency = concurrency
-        self._queries_per_second = queries_per_second
+        self._queries_per_second = queries_per_second / (1 + _CATCH_UP_SECONDS)
         self._seconds = max(interval / 2, 3)
         self._free_at = 0.0
         # Both are by GUID.
@@ -116,7 +119,7 @@ class CounterReader:
         self, vantage: Vantage, lid: int, port_count: int, *, extended: bool
     ) -> tuple[perfquery.Ports, str | None]:
         # perfquery asks for the switch's capabilities and its number of ports, then for each port.
-        start = max(self._free_at, time.monotonic())
+        start = max(self._free_at, time.monotonic() - _CATCH_UP_SECONDS)
         self._free_at = start + (port_count + 3) / self._queries_per_second
         await asyncio.sleep(start - time.monotonic())
         text, problem = await vantage.counters(lid, self._seconds, extended=extended)

@@ -7,12 +7,12 @@ import shlex
 from dataclasses import dataclass, replace
 
 from raild.model.errors import SourceError
+from raild.sources.infiniband import local
 from raild.sources.infiniband.settings import InfinibandSettings
 from raild.sources.shell import LocalShell, Reply, Shell
 from raild.sources.ssh import SshSettings, SshShell
 
-# The tools are in sbin, which an ordinary user's path lacks.
-_WITH_SBIN = ("sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "raild")
+_WITH_SBIN = ("sh", "-c", f'PATH=$PATH:{local.SBIN}; exec "$@"', "raild")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class Vantage:
             words = ["timeout", "-k", "1", str(math.ceil(seconds)), *words]
         try:
             async with asyncio.timeout(seconds + 3 if self.host else seconds):
-                return await self.shell.run(shlex.join([*_WITH_SBIN, *words]))
+                reply = None if self.host else await local.run(words)
+                return reply or await self.shell.run(shlex.join([*_WITH_SBIN, *words]))
         except TimeoutError:
             raise SourceError(f"{tool} did not finish within {seconds:g} s") from None
 
