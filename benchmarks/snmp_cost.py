@@ -79,8 +79,8 @@ async def compare(name, addresses, oids, folder, stack):
 
     async def sweep(source):
         # These ports are idle, so raild would skip every reply as unchanged.
-        for batch in source._reader.standard._batches:
-            batch.digest = None
+        digests = source._reader.standard._digests
+        digests[:] = [None] * len(digests)
         observation = await source.sweep()
         engine.apply(Polled(observation))
         assert observation.valid.sum() == len(oids)

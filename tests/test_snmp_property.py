@@ -14,6 +14,7 @@ from raild.model.observation import Key, switch_port
 from raild.sources.snmp import codec
 from raild.sources.snmp.client import Client
 from raild.sources.snmp.codec import Request
+from raild.sources.snmp.stencil import Stencil
 from raild.sources.snmp.sweep import Probe, Sweep
 from raild.sources.snmp.transport import UdpTransport
 from tests.lab.snmpd import login
@@ -103,6 +104,28 @@ def test_lengths_in_the_long_form_are_never_taken_for_short_ones():
                 assert outcome(codec.parse, binding) == outcome(plainly, binding)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_stencil_gives_the_plain_numbers_or_nothing(seed):
+    chance, fitted = random.Random(seed), 0
+    names, bits = ((1, 3), random_oid(chance)), [32, 64]
+    for _ in range(40):
+        values = [
+            bytes([tag, size := chance.randint(0, 10), *[0] * size]) for tag in chance.choices(b"\2\x41\x46\4", k=2)
+        ]
+        sound = b"".join(codec.encode(0x30, codec._encode_oid(n) + v) for n, v in zip(names, values, strict=True))
+        stencil = Stencil(sound, names, bits)
+        for _ in range(60):
+            changed = bytearray(sound)
+            changed[chance.choice([chance.randrange(len(sound)), chance.randint(-9, 15) % len(sound)])] ^= (
+                1 << chance.choice([0, 7])
+            )
+            if (numbers := stencil.numbers(bytes(changed))) is not None:
+                fitted += 1
+                assert rows_of(Request(names), bytes(changed)) == list(zip(names, numbers.tolist(), strict=True))
+                assert numbers[0] < 2**32
+    assert fitted > 50
+
+
 @functools.cache
 def binding(name, value):
     return bindings_of([(name, rfc1905.noSuchInstance if value is None else v2c.Counter64(value))])
@@ -115,8 +138,8 @@ class Agent(UdpTransport):
         super().__init__("127.0.0.1:1", login("v2c"), 1)
         self.chance, self.values, self.given = chance, values, {}
 
-    async def _exchange(self, request):
-        fate, names = self.chance.random(), list(request._question.oids)
+    async def _exchange(self, errand):
+        fate, names = self.chance.random(), list(errand.request.oids)
         if fate < 0.03:
             raise SourceError("silence")
         status = 1 if fate < 0.04 else 5 if fate < 0.15 else 0
@@ -124,8 +147,9 @@ class Agent(UdpTransport):
             names = self.chance.sample(names, len(names) - 1)
         self.given |= {} if status else {name: self.values[name] for name in names}
         bindings = b"".join(binding(name, self.values[name]) for name in names)
-        rows = None if hash(bindings) == self._known else request.columns(bindings)
-        return codec.Reply(codec.RESPONSE, 1, status, bindings), rows
+        if not status:
+            errand.take(bindings)
+        return status
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -112,7 +112,7 @@ def rows(security, message):
     return None
 
 
-@pytest.mark.parametrize("request_id", [1, 128, 2**31 - 1])
+@pytest.mark.parametrize("request_id", [1, 128, 2**23 - 1, 2**23, 2**31 - 1])
 def test_requests_are_encoded_as_by_pysnmp(request_id):
     asked = [(name, v2c.null) for name in OIDS]
     assert Request(tuple(OIDS)).pdu(request_id) == encoder.encode(pdu(asked, v2c.GetRequestPDU, request_id))
@@ -181,6 +181,12 @@ def test_forged_reply_is_ignored(name, change):
     security, reply = session(name), v2c_reply if name == "v2c" else v3_reply
     assert security.unwrap(reply(**change), ID) is None
     assert rows(security, reply()) == PLAIN_ROWS
+    assert security.unwrap(reply(rows=ROWS * 9, **change), ID) is None
+    assert rows(security, reply(rows=ROWS * 9)) == PLAIN_ROWS * 9
+
+
+def test_a_long_reply_keeps_its_error_status():
+    assert session("v2c").unwrap(v2c_reply(rows=ROWS * 9, status=5), ID).status == 5
 
 
 def test_only_a_signed_report_moves_the_clock():

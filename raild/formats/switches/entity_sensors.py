@@ -4,8 +4,9 @@ No MIB says which sensor is of received light, so its description must.
 """
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from raild.formats.switches import optics
@@ -25,7 +26,7 @@ _FOR_PORT = re.compile(r"(?!lane\b).*? for ([^\s:]+(?::[0-9]+)?)", re.IGNORECASE
 _TRANSCEIVER = re.compile(r"transceiver|xcvr|sfp", re.IGNORECASE)
 
 
-class Quantity(Enum):
+class Quantity(IntEnum):
     TEMPERATURE = auto()
     RECEIVE = auto()
     TRANSMIT = auto()
@@ -63,14 +64,16 @@ class Unit(NamedTuple):
         """Return dBm, milliamps or degrees."""
         if not isinstance(value, int) or abs(value) >= _OUT_OF_RANGE:
             return None
-        if not 1 <= self.scale <= 17 or not -8 <= self.decimal_places <= 9:
+        kind, scale, decimal_places = self
+        if not 1 <= scale <= 17 or not -8 <= decimal_places <= 9:
             return None
-        milli = 3 if self.type in (_WATTS, _AMPERES) else 0
+        milli = 3 if kind in (_WATTS, _AMPERES) else 0
         # Negative decimal places count the digits that are accurate, and do not move the point.
-        number = float(f"{value}e{3 * (self.scale - _UNITS) + milli - max(self.decimal_places, 0)}")
-        if self.type == _WATTS:
+        power = 3 * (scale - _UNITS) + milli - (decimal_places if decimal_places > 0 else 0)
+        number: float = value / 10**-power if power < 0 else float(value * 10**power)
+        if kind == _WATTS:
             return optics.dbm_of_milliwatts(number)
-        return optics.dbm(number) if self.type == _DBM else number
+        return max(number, DARK_DBM) if kind == _DBM else number
 
     def reading(self, value: object, *, zero_is_unread: bool) -> float | None:
         """EOS gives no light at all as a power below the range."""
@@ -181,7 +184,9 @@ def cages(entities: Mapping[int, Entity], ports: Mapping[int, str], *, sonic: bo
     for own_ports in dict.fromkeys((*module_in, *sensors_in)):
         entity = entities.get(module_in.get(own_ports, 0), Entity())
         medium = optics.medium(f"{entity.description} {entity.name} {entity.part}")
-        identity = Module(vendor=entity.vendor, part=entity.part, serial=entity.serial, medium=medium)
+        identity = Module(
+            vendor=sys.intern(entity.vendor), part=sys.intern(entity.part), serial=entity.serial, medium=medium
+        )
         by_quantity = {quantity: tuple(lanes) for quantity, lanes in grouped(sensors_in[own_ports]).items()}
         found.append(Cage(dict(own_ports), module_in.get(own_ports, 0), identity, by_quantity))
     # Where two cages claim a port, the later one counts.
@@ -208,21 +213,21 @@ def modules(
     """Both readings and limits are by sensor. The limits of a module's first lane stand for all of them."""
     by_port: dict[str, Module] = {}
     for cage in found:
-        read = {q: tuple(map(readings.get, cage.sensors.get(q, ())[: optics.MAX_LANES])) for q in Quantity}
-        limit = {q: limits.get(cage.sensors[q][0], NO_LIMITS) if q in cage.sensors else NO_LIMITS for q in Quantity}
+        read = {q: tuple(map(readings.get, lanes[: optics.MAX_LANES])) for q, lanes in cage.sensors.items()}
+        limit = {q: limits.get(lanes[0], NO_LIMITS) for q, lanes in cage.sensors.items()}
         module = Module(
             vendor=cage.identity.vendor,
             part=cage.identity.part,
             serial=cage.identity.serial,
             medium=cage.identity.medium,
-            temperature_celsius=max((t for t in read[Quantity.TEMPERATURE] if t is not None), default=None),
-            receive_dbm=read[Quantity.RECEIVE],
-            transmit_dbm=read[Quantity.TRANSMIT],
-            bias_milliamps=read[Quantity.BIAS],
-            temperature_limits=limit[Quantity.TEMPERATURE],
-            receive_limits=limit[Quantity.RECEIVE],
-            transmit_limits=limit[Quantity.TRANSMIT],
-            bias_limits=limit[Quantity.BIAS],
+            temperature_celsius=max((t for t in read.get(Quantity.TEMPERATURE, ()) if t is not None), default=None),
+            receive_dbm=read.get(Quantity.RECEIVE, ()),
+            transmit_dbm=read.get(Quantity.TRANSMIT, ()),
+            bias_milliamps=read.get(Quantity.BIAS, ()),
+            temperature_limits=limit.get(Quantity.TEMPERATURE, NO_LIMITS),
+            receive_limits=limit.get(Quantity.RECEIVE, NO_LIMITS),
+            transmit_limits=limit.get(Quantity.TRANSMIT, NO_LIMITS),
+            bias_limits=limit.get(Quantity.BIAS, NO_LIMITS),
         )
         by_port |= optics.share(optics.tidy(module), cage.ports, links)
     return by_port

@@ -25,6 +25,8 @@ _OCTETS = (STRING, OID, 0x40, 0x44)
 _MAX_INTEGER_BYTES = 9
 # An OID has at most 128 numbers of 32 bits.
 _MAX_OID_BYTES = 640
+# These request ids take four bytes, so the rest of a request can be encoded once.
+LONG_IDS = range(2**23, 2**31)
 
 
 def oid(text: str) -> Oid:
@@ -69,25 +71,28 @@ def _spans(bindings: bytes, name_at: int) -> tuple[tuple[int, int], tuple[int, i
 
 
 def _reader(tag: int, size: int) -> Callable[[bytes], Value]:
-    if tag in _NUMBERS and 0 < size <= _MAX_INTEGER_BYTES:
+    if is_number(tag, size):
         return _NUMBERS[tag]
     return bytes if tag in _OCTETS else lambda _: None
+
+
+def is_number(tag: int, size: int) -> bool:
+    return tag in _NUMBERS and 0 < size <= _MAX_INTEGER_BYTES
 
 
 class Shape:
     """Where the values lie in a list of bindings. It fits any list that differs only in the values' bytes."""
 
-    def __init__(self, bindings: bytes, wanted: tuple[Oid, ...]) -> None:
+    def __init__(self, bindings: bytes, wanted: tuple[Oid, ...] | None) -> None:
         self.oids: list[Oid] = []
         self._readers: list[Callable[[bytes], Value]] = []
-        layout, taken, own = "", 0, {oid: oid for oid in wanted}
+        layout, taken, own = "", 0, set(wanted or ())
         for name, tag, start, end in parse(bindings):
-            if name in own:
-                self.oids.append(own[name])
+            if wanted is None or name in own:
+                self.oids.append(name)
                 self._readers.append(_reader(tag, end - start))
                 layout += f"{start - taken}s{end - start}s"
                 taken = end
-        self._unsigned = set(self._readers) <= {int.from_bytes}
         # It cuts the list into the bytes before a value, the value, and so on.
         self._cutter = struct.Struct(f"{layout}{len(bindings) - taken}s")
         self._frame = b"".join(self._cutter.unpack(bindings)[::2])
@@ -97,57 +102,46 @@ class Shape:
         if len(bindings) == self._cutter.size:
             pieces = self._cutter.unpack(bindings)
             if b"".join(pieces[::2]) == self._frame:
-                if self._unsigned:
-                    return list(map(int.from_bytes, pieces[1::2]))
                 return list(map(operator.call, self._readers, pieces[1::2]))
         return None
 
 
-class _Question:
-    """What the requests for the same OIDs share, whichever agents they go to."""
-
-    def __init__(self, oids: tuple[Oid, ...], repetitions: int) -> None:
-        self.oids = oids
-        bindings = b"".join([encode(SEQUENCE, _encode_oid(name) + _NULL) for name in oids])
-        self.body = integer(0) + integer(repetitions) + encode(SEQUENCE, bindings)
-        self.last_shape: Shape | None = None
-
-
-_question = lru_cache(maxsize=1 << 12)(_Question)
-
-
 class Request:
-    """Encoded once, to be sent again and again. A counter seldom changes its length, so replies keep their shape."""
+    """Encoded once, to be sent again and again, to any agent. Replies seldom change their shape."""
 
-    __slots__ = ("_kind", "_question", "_shape")
+    __slots__ = ("_body", "_head", "_kind", "_shape", "oids")
 
     def __init__(self, oids: tuple[Oid, ...], repetitions: int = 0) -> None:
         """Make a GET, or with `repetitions` a GETBULK."""
+        self.oids = oids
         self._kind = GET_BULK if repetitions else GET
-        self._question = _question(oids, repetitions)
+        bindings = b"".join([encode(SEQUENCE, _encode_oid(name) + _NULL) for name in oids])
+        self._body = integer(0) + integer(repetitions) + encode(SEQUENCE, bindings)
+        self._head = encode(self._kind, integer(LONG_IDS[0]) + self._body)[: -4 - len(self._body)]
         self._shape: Shape | None = None
 
     def pdu(self, request_id: int) -> bytes:
-        return encode(self._kind, integer(request_id) + self._question.body)
+        if request_id in LONG_IDS:
+            return self._head + request_id.to_bytes(4) + self._body
+        return encode(self._kind, integer(request_id) + self._body)
 
     def columns(self, bindings: bytes) -> Columns:
-        if self._kind == GET_BULK:
-            found = list(parse(bindings))
-            return [row[0] for row in found], [_reader(tag, b - a)(bindings[a:b]) for _, tag, a, b in found]
-        for shape in (self._shape, self._question.last_shape):
-            if shape and (values := shape.values(bindings)) is not None:
-                break
-        else:
-            shape = self._question.last_shape = Shape(bindings, self._question.oids)
-            values = shape.values(bindings) or []
-        self._shape = shape
-        return shape.oids, values
+        """The list of OIDs is shared, and must not be changed."""
+        if self._shape is None or (values := self._shape.values(bindings)) is None:
+            self._shape = Shape(bindings, self.oids if self._kind == GET else None)
+            values = self._shape.values(bindings) or []
+        return self._shape.oids, values
+
+
+shared_request = lru_cache(maxsize=1 << 11)(Request)
 
 
 def encode(tag: int, content: bytes) -> bytes:
     size = len(content)
     if size < 128:
         return bytes((tag, size)) + content
+    if 255 < size < 65_536:
+        return (tag << 24 | 0x82_0000 | size).to_bytes(4) + content
     width = (size.bit_length() + 7) // 8
     return bytes((tag, 128 + width)) + size.to_bytes(width) + content
 
@@ -209,9 +203,13 @@ def span(data: bytes, at: int, tag: int | None = None) -> tuple[int, int]:
 
 def fields(data: bytes, at: int, *tags: int) -> tuple[list[bytes], int]:
     """Return the contents of the elements from `at` on, and where the last one ends."""
-    contents = []
+    contents, size = [], len(data)
     for tag in tags:
-        start, at = span(data, at, tag)
+        start = at + 2
+        if start <= size and data[at] == tag and (short := data[at + 1]) < 128 and start + short <= size:
+            at = start + short
+        else:
+            start, at = span(data, at, tag)
         contents.append(data[start:at])
     return contents, at
 

@@ -1,10 +1,13 @@
 """Walks a switch to learn its ports, its neighbours and the exact OIDs that each sweep will get."""
 
-import sys
 import time
 from collections import Counter
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from raild.model import signals
 from raild.model.errors import SourceError
@@ -15,6 +18,7 @@ from raild.model.signals import Signal
 from raild.sources.snmp import lldp, tables
 from raild.sources.snmp.client import Client, Rows
 from raild.sources.snmp.codec import Oid
+from raild.sources.snmp.sharing import shared, shared_dict
 from raild.sources.snmp.sweep import Probe
 
 MAX_INTERFACES = 16_384
@@ -42,6 +46,9 @@ class Plan(NamedTuple):
     # sysUpTime and what changes when a link does; and where the latter is among the keys.
     links: tuple[Probe, ...]
     link_positions: list[int]
+    # These are where the byte counters are among the keys, and the other standard values.
+    byte_positions: NDArray[np.intp]
+    other_positions: NDArray[np.intp]
     # These say when the tables were walked, what that lacked, and the name and state of each port then.
     walked: float = 0.0
     gaps: tuple[str, ...] = ()
@@ -51,6 +58,9 @@ class Plan(NamedTuple):
 @lru_cache(maxsize=64)
 def _plan(standard: tuple[Probe, ...], vendor: tuple[Probe, ...]) -> Plan:
     at = [position for position, probe in enumerate(standard) if probe.key.signal in _OF_LINKS]
+    of_bytes = np.array(
+        [probe.key.signal in (signals.RECEIVE_BYTES, signals.TRANSMIT_BYTES) for probe in standard], bool
+    )
     return Plan(
         (_UPTIME, *standard),
         sum(probe.key.signal == signals.UP for probe in standard),
@@ -58,6 +68,8 @@ def _plan(standard: tuple[Probe, ...], vendor: tuple[Probe, ...]) -> Plan:
         tuple(probe.key for probe in standard + vendor),
         (_UPTIME, *(standard[position] for position in at)),
         at,
+        np.flatnonzero(of_bytes),
+        np.flatnonzero(~of_bytes),
     )
 
 
@@ -76,7 +88,7 @@ class Discovery:
         self._client = client
         self._gaps: list[str] = []
         # These are by ifIndex.
-        self.ports: dict[int, str] = {}
+        self.ports: Mapping[int, str] = {}
         self.is_sonic = False
         self._covered: set[tuple[int, Signal]] = set()
 
@@ -91,11 +103,11 @@ class Discovery:
         uses = Counter(ethernet.values())
         self.ports = {i: name if uses[name] == 1 else f"{name} ({i})" for i, name in ethernet.items()}
         states = await self._walk((*tables.IF_ENTRY, tables.OPERATIONAL_STATE.number))
-        self.ports = {i: name for i, name in self.ports.items() if isinstance(states.get((i,)), int)}
+        self.ports = shared_dict(tuple(port for port in self.ports.items() if isinstance(states.get(port[:1]), int)))
         if not self.ports:
             raise SourceError("the agent shows no Ethernet port; give this login read access to IF-MIB")
         own_ids, neighbors = await lldp.read(self._walk, self.ports, descriptions)
-        now = tuple((i, sys.intern(name), states[i,]) for i, name in self.ports.items())
+        now = tuple(shared((i, name, states[i,])) for i, name in self.ports.items())
         if plan is None or plan.gaps or plan.ports != now or time.monotonic() - plan.walked > TABLES_SECONDS:
             plan = (await self._walk_tables(len(names)))._replace(ports=now)
         if not neighbors:

@@ -34,16 +34,18 @@ PRIVACY = {
 
 class Keys:
     def __init__(self, settings: SnmpSettings, engine_id: bytes) -> None:
-        self._hash = settings.auth_protocol
-        protocol, engine = AUTH[self._hash], OctetString(engine_id)
+        protocol, engine = AUTH[settings.auth_protocol], OctetString(engine_id)
         auth, privacy = config.AUTH_SERVICES[protocol], config.PRIV_SERVICES[PRIVACY[settings.privacy_protocol]]
         auth_key, privacy_key = master_keys(settings)
         self.digest_bytes: int = auth.digest_length
-        self._auth = bytes(auth.localize_key(auth_key, engine))
+        self._hmac = hmac.new(bytes(auth.localize_key(auth_key, engine)), digestmod=settings.auth_protocol)
         self._aes = algorithms.AES(bytes(privacy.localize_key(protocol, privacy_key, engine)))
 
     def digest(self, message: bytes) -> bytes:
-        return hmac.digest(self._auth, message, self._hash)[: self.digest_bytes]
+        # A copy spares OpenSSL the search for the algorithm, and the hashing of the key.
+        signer = self._hmac.copy()
+        signer.update(message)
+        return signer.digest()[: self.digest_bytes]
 
     def cipher(self, boots: int, seconds: int, salt: bytes) -> Cipher[CFB]:
         return Cipher(self._aes, CFB(boots.to_bytes(4) + seconds.to_bytes(4) + salt))

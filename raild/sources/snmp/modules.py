@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from raild.formats.switches import entity_sensors, junos_dom, optics
 from raild.formats.switches.entity_sensors import Cage, Entity, Unit
@@ -13,6 +15,7 @@ from raild.sources.snmp import lldp
 from raild.sources.snmp.client import Client, Rows
 from raild.sources.snmp.codec import Oid, Value, last_number, oid
 from raild.sources.snmp.discovery import TABLES_SECONDS
+from raild.sources.snmp.sharing import shared_dict
 
 _ENTITY = oid("1.3.6.1.2.1.47.1.1.1.1")
 _DESCRIPTION, _PARENT, _NAME, _SERIAL, _VENDOR, _PART = 2, 4, 7, 11, 12, 13
@@ -29,6 +32,19 @@ class _CutOff(Exception):
     """With part of a table missing, lanes could be given to the wrong port."""
 
 
+class _Sensors(NamedTuple):
+    """These are one cage's. Switches that have a module of the same model in that cage share them."""
+
+    # Each has its entity, its unit, and the OIDs of its value and its status.
+    each: list[tuple[int, Unit, Oid, Oid]]
+    limits: tuple[tuple[int, Limits], ...]
+
+
+@lru_cache(maxsize=1 << 11)
+def _sensors(table: Oid, units: tuple[tuple[int, Unit], ...], limits: tuple[tuple[int, Limits], ...]) -> _Sensors:
+    return _Sensors([(n, unit, (*table, _VALUE, n), (*table, _STATUS, n)) for n, unit in units], limits)
+
+
 @dataclass
 class _Layout:
     """This is what changes only when a module does."""
@@ -43,8 +59,7 @@ class _Layout:
     gaps: tuple[str, ...] = ()
     table: Oid = _STANDARD
     cages: list[Cage] = field(default_factory=list)
-    units: dict[int, Unit] = field(default_factory=dict)
-    limits: dict[int, Limits] = field(default_factory=dict)
+    sensors: list[_Sensors] = field(default_factory=list)
     junos_limits: dict[Oid, Value] = field(default_factory=dict)
     junos_lanes: list[Oid] = field(default_factory=list)
 
@@ -120,9 +135,13 @@ class ModuleReader:
             match types[first,], told.get((_SCALE, first)), told.get((_DECIMAL_PLACES, first)):
                 case int(kind), int(scale), int(places):
                     units[first] = Unit(kind, scale, places)
-        layout.limits = await (self._cisco_limits if layout.table == _CISCO else self._arista_limits)(units)
-        layout.units = {sensor: units[lanes[0]] for lanes in alike if lanes[0] in units for sensor in lanes}
-        layout.cages = cages
+        limits = await (self._cisco_limits if layout.table == _CISCO else self._arista_limits)(units)
+        for cage in cages:
+            known = [lanes for lanes in cage.sensors.values() if lanes[0] in units]
+            own_units = tuple((sensor, units[lanes[0]]) for lanes in known for sensor in lanes)
+            layout.sensors.append(_sensors(layout.table, own_units, tuple((n, limits[n]) for n, *_ in known)))
+            ports, sensors = shared_dict(tuple(cage.ports.items())), shared_dict(tuple(cage.sensors.items()))
+            layout.cages.append(cage._replace(ports=ports, sensors=sensors))
 
     async def _entities(self, layout: _Layout, types: Rows) -> dict[int, Entity]:
         descriptions = await self._walk(layout, *_ENTITY, _DESCRIPTION)
@@ -161,14 +180,16 @@ class ModuleReader:
         }
 
     async def _read_sensors(self, layout: _Layout, links: Links) -> dict[str, Module]:
-        told = await self._get(layout.table, ((c, sensor) for sensor in layout.units for c in (_VALUE, _STATUS)))
+        each, cisco = [sensor for cage in layout.sensors for sensor in cage.each], layout.table == _CISCO
+        told = await self._client.get([name for sensor in each for name in sensor[2:]])
         readings = {
-            sensor: unit.reading(told.get((_VALUE, sensor)), zero_is_unread=layout.table == _CISCO)
-            for sensor, unit in layout.units.items()
+            sensor: unit.reading(told.get(value), zero_is_unread=cisco)
+            for sensor, unit, value, status in each
             # The status is 1 while the sensor works.
-            if told.get((_STATUS, sensor)) in (1, None)
+            if told.get(status) in (1, None)
         }
-        return entity_sensors.modules(layout.cages, readings, layout.limits, links)
+        limits = {sensor: own for cage in layout.sensors for sensor, own in cage.limits}
+        return entity_sensors.modules(layout.cages, readings, limits, links)
 
     async def _read_junos(self, layout: _Layout, links: Links) -> dict[str, Module]:
         ports = {key[1]: layout.ports[key[1]] for key in layout.junos_limits}

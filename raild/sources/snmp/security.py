@@ -2,7 +2,9 @@
 
 import hmac
 import secrets
+import struct
 import time
+from functools import cache
 
 from raild.model.errors import SourceError
 from raild.sources.snmp import codec
@@ -12,10 +14,13 @@ from raild.sources.snmp.settings import SnmpSettings
 
 _AUTH, _PRIVACY, _REPORTABLE = 1, 2, 4
 _USER_MODEL = b"\x03"
-_MAX_SIZE = integer(65_507)
+_VERSION_3, _MAX_SIZE = integer(3), integer(65_507)
 _MAX_CLOCK = 2**31 - 1
 _WINDOW_SECONDS = 150
 _SALT_BYTES = 8
+# Each of these ends where a length of two bytes begins.
+_LONG, _LONG_RESPONSE = bytes((SEQUENCE, 0x82)), bytes((codec.RESPONSE, 0x82))
+_NO_ERROR = integer(0) * 2 + _LONG
 
 # A report names the counter that the request made the agent raise.
 _NOT_IN_TIME_WINDOW = oid("1.3.6.1.6.3.15.1.1.2.0")
@@ -37,16 +42,21 @@ class Community:
         community = settings.community.get_secret_value().encode()
         self._expected = [b"\x01", community]
         self._header = integer(1) + encode(STRING, community)
+        # Nearly every reply of 256 bytes or more starts so: its length, the header, the PDU's length, the request's
+        # id, no error, and the length of the bindings.
+        self._usual = struct.Struct(f">2sH{len(self._header)}s2sH2sI8sH")
 
     def wrap(self, request: Request, request_id: int) -> bytes:
         return encode(SEQUENCE, self._header + request.pdu(request_id))
 
     def unwrap(self, message: bytes, request_id: int) -> Reply | None:
-        at = span(message, 0, SEQUENCE)[0]
-        if message.startswith(self._header, at):
-            header, at = self._expected, at + len(self._header)
-        else:
-            header, at = fields(message, at, INTEGER, STRING)
+        start, whole = self._usual.size, len(message)
+        if whole > start:
+            size = whole - start
+            usual = _LONG, whole - 4, self._header, _LONG_RESPONSE, size + 16, b"\2\4", request_id, _NO_ERROR, size
+            if self._usual.unpack_from(message) == usual:
+                return Reply(codec.RESPONSE, request_id, 0, message[start:])
+        header, at = fields(message, span(message, 0, SEQUENCE)[0], INTEGER, STRING)
         reply = codec.reply(message, at)
         genuine = header == self._expected and reply.kind == codec.RESPONSE and reply.request_id == request_id
         return reply if genuine else None
@@ -62,6 +72,8 @@ class User:
         self._context = settings.context.encode()
         self._engine = b""
         self._keys: Keys | None = None
+        # Every request has these: the engine, the context, and the user with room for the digest.
+        self._encoded = b"", b"", b""
         # The agent's clock as last heard, and when that was.
         self._boots, self._seconds, self._heard = 0, 0, 0.0
         self._signed = False
@@ -73,13 +85,12 @@ class User:
             parameters = nothing + integer(0) * 2 + nothing * 3
             scoped = encode(SEQUENCE, nothing * 2 + Request(()).pdu(request_id))
             return _message(request_id, _REPORTABLE, parameters, scoped)
-        engine = encode(STRING, self._engine)
+        engine, context, login = self._encoded
         seconds = min(self._seconds + int(time.monotonic() - self._heard), _MAX_CLOCK)
         salt = secrets.token_bytes(_SALT_BYTES)
-        scoped = encode(SEQUENCE, engine + encode(STRING, self._context) + request.pdu(request_id))
+        scoped = encode(SEQUENCE, engine + context + request.pdu(request_id))
         payload = encode(STRING, self._keys.cipher(self._boots, seconds, salt).encryptor().update(scoped))
-        parameters = engine + integer(self._boots) + integer(seconds) + encode(STRING, self._user)
-        parameters += encode(STRING, bytes(self._keys.digest_bytes)) + encode(STRING, salt)
+        parameters = engine + integer(self._boots) + integer(seconds) + login + encode(STRING, salt)
         message = _message(request_id, _AUTH | _PRIVACY | _REPORTABLE, parameters, payload)
         end = len(message) - len(payload) - len(salt) - 2
         return message[: end - self._keys.digest_bytes] + self._keys.digest(message) + message[end:]
@@ -119,6 +130,8 @@ class User:
             if self._keys is None or counter == _UNKNOWN_ENGINE:
                 # This clock is not signed, so the agent's first signed message replaces it.
                 self._engine, self._keys, self._signed = engine, Keys(self._settings, engine), False
+                login = encode(STRING, self._user) + encode(STRING, bytes(self._keys.digest_bytes))
+                self._encoded = encode(STRING, engine), encode(STRING, self._context), login
                 self._boots, self._seconds, self._heard = boots, seconds, time.monotonic()
                 return reply
             if counter != _NOT_IN_TIME_WINDOW:
@@ -135,7 +148,11 @@ class User:
         return reply
 
 
+@cache
+def _after_id(flags: int) -> bytes:
+    return _MAX_SIZE + encode(STRING, bytes([flags])) + encode(INTEGER, _USER_MODEL)
+
+
 def _message(message_id: int, flags: int, parameters: bytes, payload: bytes) -> bytes:
-    header = integer(message_id) + _MAX_SIZE + encode(STRING, bytes([flags])) + encode(INTEGER, _USER_MODEL)
-    security = encode(STRING, encode(SEQUENCE, parameters))
-    return encode(SEQUENCE, integer(3) + encode(SEQUENCE, header) + security + payload)
+    header = encode(SEQUENCE, integer(message_id) + _after_id(flags))
+    return encode(SEQUENCE, _VERSION_3 + header + encode(STRING, encode(SEQUENCE, parameters)) + payload)

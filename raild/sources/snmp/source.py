@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +16,12 @@ from raild.model.observation import Observation, Target
 from raild.sources.base import DeviceChanged, Source
 from raild.sources.snmp.client import Client
 from raild.sources.snmp.discovery import Discovery, Plan
+from raild.sources.snmp.lanes import LaneSweep
 from raild.sources.snmp.modules import ModuleReader
 from raild.sources.snmp.settings import SnmpSettings
 from raild.sources.snmp.sweep import Sweep
 from raild.sources.snmp.tables import SYSTEM_UPTIME
-from raild.sources.snmp.transport import UdpTransport, YieldingTransport
+from raild.sources.snmp.transport import UdpTransport
 from raild.sources.spec import SourceSpec, light_offer, switch_offers
 from raild.sources.uptime import Uptime
 
@@ -28,6 +29,9 @@ from raild.sources.uptime import Uptime
 _TICKS_PER_SECOND, _UPTIME_RANGE = 100, 2**32
 # An agent may have to read a module over its slow bus before it answers.
 MODULE_TIMEOUT_SECONDS = 5.0
+# Traffic has collapsed if it moved this many bytes between two sweeps, and then less than this share of them. Both are
+# our own choice; a false sign costs only a full sweep.
+_BUSY_BYTES, _COLLAPSED = 1e8, 0.25
 
 
 class _Reader:
@@ -35,13 +39,30 @@ class _Reader:
 
     def __init__(self, client: Client, plan: Plan) -> None:
         self.plan = plan
-        self.standard, self.vendor = Sweep(client, plan.standard), Sweep(client, plan.vendor)
+        self.standard, self.vendor = Sweep(client, plan.standard), LaneSweep(client, plan.vendor)
         self.links = Sweep(client, plan.links)
         self.swept: Observation | None = None
         # This is the last poll out of turn.
         self.checked: Observation | None = None
         # This is when each of the two began.
         self.swept_from = self.checked_from = -math.inf
+        # This is how much each byte counter grew before the last sweep.
+        self._moved = np.zeros(len(plan.byte_positions))
+
+    def shows_trouble(self) -> bool:
+        """Say whether the standard values, just read, give cause to read the lanes that rest as well.
+
+        That is a change in anything but bytes, traffic that has collapsed, or a poll out of turn, such as for a trap.
+        """
+        if self.swept is None:
+            return True
+        now, before, plan = self.standard.values[1:], self.swept.values, self.plan
+        usual, self._moved = self._moved, now[plan.byte_positions].astype(np.float64) - before[plan.byte_positions]
+        return bool(
+            self.checked_from > self.swept_from
+            or ((usual > _BUSY_BYTES) & (self._moved < _COLLAPSED * usual)).any()
+            or (now[plan.other_positions] != before[plan.other_positions]).any()
+        )
 
     def latest(self) -> Observation | None:
         """Both read link states first, so a sweep must not undo a poll that began later, though it ends earlier."""
@@ -51,7 +72,7 @@ class _Reader:
         values, valid = swept.values.copy(), swept.valid.copy()
         values[at], valid[at] = checked.values, checked.valid
         taken, received = max(checked.time, swept.time), max(checked.time, swept.received)
-        times = np.full(len(values), swept.time)
+        times = np.full(len(values), swept.time) if swept.times is None else swept.times
         return replace(swept, values=values, valid=valid, time=taken, received=received, times=times)
 
 
@@ -62,7 +83,7 @@ class SnmpSource(Source):
         self._client = Client(UdpTransport(address, settings, timeout), settings.values_per_request)
         self._interval = interval
         self._reader: _Reader | None = None
-        self._ports: dict[int, str] = {}
+        self._ports: Mapping[int, str] = {}
         self._uptime = Uptime(_UPTIME_RANGE / _TICKS_PER_SECOND)
         # A value of the plan is gone, so the tables may have other rows now.
         self._outdated = False
@@ -70,7 +91,7 @@ class SnmpSource(Source):
         self._between_sweeps = asyncio.Event()
         self._between_sweeps.set()
         # Modules have a socket of their own while they are read, so that a lost request never holds a sweep up.
-        slow = YieldingTransport(address, settings, max(timeout, MODULE_TIMEOUT_SECONDS), self._between_sweeps)
+        slow = UdpTransport(address, settings, max(timeout, MODULE_TIMEOUT_SECONDS), self._between_sweeps)
         self._module_client = Client(slow, settings.values_per_request)
         self._modules = ModuleReader(self._module_client)
 
@@ -125,17 +146,20 @@ class SnmpSource(Source):
         self.wants_discovery = not states.all()
         self.links_seconds = (taken - started) * len(plan.links) / len(plan.standard)
         gaps: tuple[str, ...] = ()
+        # After sweeps that failed, the lanes have rested for too long.
+        everything = reader.shows_trouble() or started - reader.swept_from > 1.5 * self._interval
         try:
             # Slow or broken vendor tables cost their own values, and not the link states.
             async with asyncio.timeout(max(started + 0.9 * self._interval - taken, 0.25 * self._interval, 1)):
-                await vendor.read()
-            self._outdated |= not vendor.valid.all()
+                await vendor.read(taken, everything=everything)
         except (TimeoutError, SourceError):
             gaps = ("the PFC, ECN and queue tables were not read within the interval; raise interval",)
         await self._check_comeback(comebacks)
-        values, valid = np.concatenate([standard.values[1:], vendor.values]), np.concatenate([valid[1:], vendor.valid])
-        boot = self._uptime.boot
-        reader.swept = Observation(self.target, plan.keys, values, valid, taken, time.monotonic(), boot, gaps=gaps)
+        values, valid, times = vendor.after(standard.values[1:], valid[1:])
+        self._outdated |= not gaps and not valid[len(plan.standard) - 1 :].all()
+        reader.swept = Observation(
+            self.target, plan.keys, values, valid, taken, time.monotonic(), self._uptime.boot, gaps=gaps, times=times
+        )
         reader.swept_from = started
         return reader.latest() or reader.swept
 

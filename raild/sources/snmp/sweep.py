@@ -1,9 +1,9 @@
 """The same OIDs, read again and again into arrays. Most replies are as they were, and are not even parsed."""
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from raild.model.observation import Key
 from raild.sources.snmp.client import Client
 from raild.sources.snmp.codec import Oid, Request, Value
+from raild.sources.snmp.stencil import Stencil
 from raild.sources.snmp.transport import AgentError
 
 
@@ -20,74 +21,96 @@ class Probe(NamedTuple):
     convert: Callable[[int], int | None]
 
 
-class _Recipe(NamedTuple):
-    oids: list[Oid]
-    # These are by position, where a value is not taken as it is.
-    converters: list[tuple[int, Callable[[int], int | None]]]
-    # Every value below this fits its counter.
-    limit: int
-
-
-@lru_cache(maxsize=1 << 12)
-def _recipe(probes: tuple[Probe, ...]) -> _Recipe:
-    converters = [(at, probe.convert) for at, probe in enumerate(probes) if probe.convert is not int]
-    return _Recipe([probe.oid for probe in probes], converters, 1 << min(probe.key.bits for probe in probes))
-
-
-@dataclass(slots=True)
 class _Batch:
-    start: int
-    end: int
-    recipe: _Recipe
-    request: Request
-    # This is the digest of the reply whose values are in the arrays.
-    digest: int | None = None
+    """This is one request of a sweep. All switches that are asked the same share it."""
+
+    def __init__(self, probes: tuple[Probe, ...]) -> None:
+        self.probes = probes
+        self.request = Request(tuple(probe.oid for probe in probes))
+        self.bits = [probe.key.bits for probe in probes]
+        # There are none if every value is taken as it is.
+        self.converters = [p.convert for p in probes] if any(p.convert is not int for p in probes) else []
+        # Every value below this fits its counter.
+        self.limit = 1 << min(self.bits)
+        # This fitted the last reply that needed a new one, from whichever switch.
+        self.stencil: Stencil | None = None
+
+
+_shared_batch = lru_cache(maxsize=1 << 12)(_Batch)
 
 
 class Sweep:
+    """It is its own errand."""
+
     def __init__(self, client: Client, probes: Sequence[Probe]) -> None:
         self._client, self._probes = client, probes
         self._size = 0
         self._batches: list[_Batch] = []
+        # Each batch has the digest of the reply whose values are in the arrays, and the stencil that fitted it.
+        self._digests: list[int | None] = []
+        self._stencils: list[Stencil | None] = []
+        self.request: Request | None = None
         self.values = np.zeros(len(probes), dtype=np.uint64)
         self._known = np.zeros(len(probes), dtype=np.bool_)
-        # This is how far the last reading came.
+        # This is how many batches the last reading finished.
         self._done = 0
 
     @property
     def valid(self) -> NDArray[np.bool_]:
         valid = self._known.copy()
-        valid[self._done :] = False
+        valid[self._done * self._size :] = False
         return valid
 
     async def read(self) -> None:
-        client, probes, self._done = self._client, self._probes, 0
+        client, probes = self._client, self._probes
         if self._size != client.size:
-            self._size = client.size
-            spans = ((start, min(start + self._size, len(probes))) for start in range(0, len(probes), self._size))
-            recipes = ((start, end, _recipe(tuple(probes[start:end]))) for start, end in spans)
-            self._batches = [_Batch(*plan, Request(tuple(plan[2].oids))) for plan in recipes]
-        for batch in self._batches:
+            size = self._size = client.size
+            self._batches = [_shared_batch(tuple(probes[at : at + size])) for at in range(0, len(probes), size)]
+            self._digests, self._stencils = [None] * len(self._batches), [None] * len(self._batches)
+        self._go_to(0)
+        while self.request:
             try:
-                digest, columns = await client.transport.get_news(batch.request, batch.digest)
-                if columns:
-                    self._store(batch, *columns, digest)
+                await client.transport.run(self)
             except AgentError as error:
-                found = await client.salvage(batch.recipe.oids, error)
-                self._store(batch, list(found), list(found.values()), None)
-            self._done = batch.end
+                found = await client.salvage(self.request.oids, error)
+                self._store([found.get(oid) for oid in self.request.oids])
+                self._digests[self._done] = None
+                self._go_to(self._done + 1)
 
-    def _store(self, batch: _Batch, oids: list[Oid], raw: list[Value], digest: int | None) -> None:
-        wanted, converters, limit = batch.recipe
-        if oids != wanted:
-            found = dict(zip(oids, raw, strict=True))
-            raw = [found.get(oid) for oid in wanted]
-        for at, convert in converters:
-            raw[at] = convert(value) if isinstance(value := raw[at], int) else None
-        numbers, part = cast(list[int], raw), slice(batch.start, batch.end)
-        if set(map(type, raw)) == {int} and min(numbers) >= 0 and max(numbers) < limit:
-            self.values[part], self._known[part] = numbers, True
+    def take(self, bindings: bytes) -> None:
+        at, digest = self._done, hash(bindings)
+        if digest != self._digests[at]:
+            self._decode(self._batches[at], bindings)
+            self._digests[at] = digest
+        self._go_to(at + 1)
+
+    def _go_to(self, at: int) -> None:
+        self._done = at
+        self.request = self._batches[at].request if at < len(self._batches) else None
+
+    def _decode(self, batch: _Batch, bindings: bytes) -> None:
+        for stencil in (self._stencils[self._done], batch.stencil):
+            if stencil and (numbers := stencil.numbers(bindings)) is not None:
+                break
         else:
-            fits = [type(n) is int and not n >> p.key.bits for n, p in zip(numbers, self._probes[part], strict=True)]
-            self.values[part], self._known[part] = [n if ok else 0 for n, ok in zip(numbers, fits, strict=True)], fits
-        batch.digest = digest
+            stencil = Stencil(bindings, batch.request.oids, batch.bits)
+            if (numbers := stencil.numbers(bindings)) is None:
+                found = dict(zip(*batch.request.columns(bindings), strict=True))
+                self._store([found.get(oid) for oid in batch.request.oids])
+                return
+            batch.stencil = stencil
+        self._stencils[self._done] = stencil
+        values: Any = numbers
+        if batch.converters:
+            values = list(map(operator.call, batch.converters, numbers.tolist()))
+            if None in values or max(values) >= batch.limit:
+                self._store(numbers.tolist())
+                return
+        part = slice(start := self._done * self._size, start + self._size)
+        self.values[part], self._known[part] = values, True
+
+    def _store(self, raw: list[Value]) -> None:
+        batch, part = self._batches[self._done], slice(start := self._done * self._size, start + self._size)
+        numbers = [p.convert(n) if isinstance(n, int) else None for n, p in zip(raw, batch.probes, strict=True)]
+        fits = [n is not None and not n >> bits for n, bits in zip(numbers, batch.bits, strict=True)]
+        self.values[part], self._known[part] = [n if n and ok else 0 for n, ok in zip(numbers, fits, strict=True)], fits
