@@ -51,6 +51,8 @@ class ExportedRig(Rig):
     """`gives` has words of: node, netclass, rdma, pci. With `described`, the fabric is InfiniBand, and that function
     gives the second part of the description of a GPU's adapter. Each node is scraped at its own moment."""
 
+    alert_ticks = TICKS // 2
+
     def __init__(self, gives, scrape_seconds=0, described=None, **options):
         self.gives, self.scrape_seconds, self.described = gives.split(), scrape_seconds, described
         self.source = "prometheus" if scrape_seconds else "exporters"
@@ -105,14 +107,12 @@ class ExportedRig(Rig):
                 text += pci_line(f"0000:{bus + 4:02x}:00.0", "0x030200", "0x10de", switch)
         return text
 
-    def evaluate(self):
+    def between_polls(self):
         """Prometheus scrapes between raild's polls."""
         for position, node in enumerate(self.nodes if self.scrape_seconds else ()):
             page, phase = self._source(node), self.scrape_seconds * position / len(self.nodes)
             if (self.now + phase) // self.scrape_seconds != (page.time + phase) // self.scrape_seconds or not page.text:
                 page.text, page.time, page.off = self._page(node), self.now, node in self.off
-        # Twice an interval falls between any two polls of a device, and evaluations are most of a test's cost.
-        return self if self._tick % (TICKS // 2) else super().evaluate()
 
     def _source(self, node):
         if node not in self.pages:

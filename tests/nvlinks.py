@@ -74,6 +74,8 @@ def printed(gpus):
 class NvlinkRig(Rig):
     """`cards` has each node's GPUs. Nodes are read at different moments."""
 
+    alert_ticks = TICKS
+
     def __init__(self, *models):
         super().__init__(nodes=len(models), spines=0, polled=("gpu",))
         self.cards = dict(zip(self.nodes, map(gpus_of, models), strict=True))
@@ -82,9 +84,6 @@ class NvlinkRig(Rig):
 
     def readings(self, number):
         return self.run(number * SWEEPS_PER_READING)
-
-    def evaluate(self):
-        return super().evaluate() if self._tick % TICKS == 0 else self
 
     def _poll(self, name):
         if name not in self.engine.saved().memory.inventories:

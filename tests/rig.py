@@ -34,6 +34,9 @@ class Rig:
     `dual` is None, "bond" or "functions". `polled` holds the prefixes of the devices that raild is told of.
     """
 
+    # Evaluations are most of a test's cost. After a change they come this many ticks apart.
+    alert_ticks = 2
+
     def __init__(
         self,
         layout="rail",
@@ -110,7 +113,8 @@ class Rig:
         return Target(name, "ssh", "node") if name in self.nodes else Target(name, "snmp", "switch")
 
     def start(self, saved=None):
-        self.engine = Engine(saved)
+        self.engine, self._failing = Engine(saved), set()
+        self._alert()
         self.configure()
 
     def restart(self):
@@ -123,7 +127,10 @@ class Rig:
         self.engine.apply(Configured(declared, (*map(self.target, self.polled), JOBS), INTERVAL, **options))
 
     def run(self, intervals):
-        """Each device is polled once an interval, at its own moment. Evaluations come as often as the daemon's can."""
+        """Each device is polled once an interval, at its own moment.
+
+        As in the daemon, evaluations come four times an interval for a while after a link or a target has changed.
+        """
         for left in reversed(range(round(intervals * TICKS))):
             self.now += INTERVAL / TICKS
             self._tick += 1
@@ -132,13 +139,17 @@ class Rig:
             for position, name in enumerate(self.polled):
                 if position * 3 % TICKS == self._tick % TICKS:
                     self._poll(name)
+            self.between_polls()
             if "slurm" in self.silent:
                 self.engine.apply(Failed(JOBS, self.now, "squeue failed"))
             else:
                 self.engine.apply(Polled(JobList(JOBS, self.jobs, self.now, self.drained), self.poll_seconds))
-            if left % 2 == 0:
+            if left % (self.alert_ticks if self.now < self._alert_until else TICKS) == 0:
                 self.evaluate()
         return self
+
+    def between_polls(self):
+        pass
 
     def evaluate(self):
         self.report = self.engine.evaluate(self.now, EPOCH + self.now)
@@ -162,8 +173,14 @@ class Rig:
         (only,) = self.report.findings
         return only
 
+    def _alert(self):
+        self._alert_until = self.now + 2 * INTERVAL
+
     def _poll(self, name):
-        if name in self.off | self.silent:
+        if (name in self.off | self.silent) != (name in self._failing):
+            self._failing ^= {name}
+            self._alert()
+        if name in self._failing:
             self.engine.apply(Failed(self.target(name), self.now, "no reply"))
             return
         if self.learning:
@@ -184,7 +201,10 @@ class Rig:
         shown = [None if (key.endpoint, key.signal) in self.unreadable else value for key, value in values.items()]
         seen = Observation.of(self.target(name), tuple(values), shown, self.now, self.now)
         seen = replace(seen, boot=self.boots.get(name, ""), part_seconds=self.part_seconds)
-        self.engine.apply(Polled(seen, self.poll_seconds))
+        if any(
+            reading.link_fell or reading.link_rose for reading in self.engine.apply(Polled(seen, self.poll_seconds))
+        ):
+            self._alert()
 
     def _neighbors(self, end):
         far = self.peer[end]

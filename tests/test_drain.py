@@ -36,6 +36,8 @@ class State(AppState):
 class Site(Rig):
     """An idle fabric of two units of two nodes, and its scheduler."""
 
+    alert_ticks = TICKS
+
     name = "slurm"
 
     def __init__(self):
@@ -49,8 +51,6 @@ class Site(Rig):
         self.state = State(None)
 
     def evaluate(self):
-        if self._tick % TICKS:
-            return self
         self.state.report = super().evaluate().report
         self.state.well.follow(self.report)
         return self

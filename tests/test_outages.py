@@ -149,7 +149,7 @@ AT_START = {
 @pytest.mark.parametrize(("dead", "kind"), AT_START.values(), ids=AT_START)
 def test_what_was_dead_at_the_first_start_pages_until_a_job_does_without_it(dead, kind, polled):
     rig = small(nodes=2, gpus=4, polled=polled)
-    assert pages(stop(rig, cut=dead(rig), off=rig.off).run(11 if polled == SWITCHES else 6)) == [(kind, {"42"})]
+    assert pages(stop(rig, cut=dead(rig), off=rig.off).run(12 if polled == SWITCHES else 6)) == [(kind, {"42"})]
     assert "critical" not in [finding.severity for finding in miscabling.findings(rig.report.snapshot)]
     assert pages(talk(rig).run(2.5)) == []
 
@@ -272,7 +272,7 @@ def test_job_that_gives_up_and_exits_before_the_hold_is_over_was_cut():
 
 def test_one_rails_leaf_that_is_dead_in_every_unit_at_first_start():
     rig = small(nodes=2, gpus=4, polled=SWITCHES)
-    assert pages(stop(rig, off={"leaf1", "leaf5"}).run(11)) == [("leaf_missing", {"42"})] * 2
+    assert pages(stop(rig, off={"leaf1", "leaf5"}).run(12)) == [("leaf_missing", {"42"})] * 2
 
 
 def test_node_that_was_long_silent_under_a_working_job_is_not_blamed_for_its_stall():

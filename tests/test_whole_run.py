@@ -28,6 +28,8 @@ NIC_COUNTERS = (signals.ACK_TIMEOUTS, signals.RETRANSMITS)
 class Bench(Rig):
     """Job 42 communicates on three nodes of two GPUs, and every counter of loss can be read."""
 
+    alert_ticks = 4
+
     def __init__(self, folder, counters=PORT_COUNTERS, **options):
         super().__init__(**{"nodes": 3, "gpus": 2, "spines": 1} | options)
         self._folder, self.link = folder, self.wire("gpu2", 1)
@@ -40,13 +42,6 @@ class Bench(Rig):
         for end in (end for name in self.nodes for end in self.ports[name]):
             self.send(end, gigabits)
             self.send(self.peer[end], gigabits)
-        return self
-
-    def run(self, intervals):
-        """Polls keep their moments, but only every fourth is followed by an evaluation."""
-        evaluate, self.evaluate = self.evaluate, lambda: self._tick % 4 or evaluate()
-        super().run(intervals)
-        del self.evaluate
         return self
 
     def degrade(self, intervals):
