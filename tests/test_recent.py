@@ -57,7 +57,7 @@ def test_congestion_is_what_the_map_shows(signal, rate, gigabits):
     rig.send(port, gigabits)
     rig.rates[port, signal] = rate
     (shown,) = past(rig.run(5), "gpu1", "congestion").values()
-    assert round(shown[-1]) == board.draw(rig.report)[1][0].congestion > 0
+    assert round(shown[-1]) == board.draw(rig.report)[1][0][2] > 0
 
 
 def test_it_has_gaps_outlives_a_change_of_the_map_and_forgets_what_is_old(monkeypatch):

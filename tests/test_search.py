@@ -53,4 +53,4 @@ def test_leaves_that_die_together_are_no_planned_work_though_all_but_one_are_mut
     rig = Rig(units=2, nodes=2).run(3)
     rig.off |= {"leaf1", "leaf2", "leaf3", "leaf4"}
     assert any(finding.muted for finding in rig.run(6).report.findings)
-    assert {tile.health for tile in board.draw(rig.report)[1]} & {"down", "planned"} == {"down"}
+    assert {health for health, *_ in board.draw(rig.report)[1]} & {"down", "planned"} == {"down"}

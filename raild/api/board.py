@@ -1,25 +1,27 @@
 """This module draws the page's map: a shape, which seldom changes, and a tile's state for each place in it."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from raild.api import documents, link_findings
+from raild.api.link_loads import Floats, LinkLoads
 from raild.api.state import AppState
 from raild.detect.evidence import scope
-from raild.detect.evidence.pressure import measure
 from raild.detect.registry import Class, is_a
 from raild.engine.report import Report
 from raild.engine.troubles import harmful
 from raild.formats import finding_document
 from raild.formats.fabric_document import Document, outline
-from raild.model.fabric import Link, Nic, Switch, Tier
+from raild.model.fabric import Fabric, Link, Node, Switch, Tier, wires_of
 from raild.model.finding import Finding, Severity
 from raild.model.grouping import grouped
 from raild.model.kinds import Kind
 from raild.model.names import natural
-from raild.topology.paths import Hop
 
 # These are about a device, and say nothing of any one of its links.
 _OF_DEVICES = (Class.DEAD, Kind.TARGET_UNREACHABLE, Kind.NIC_MISSING)
@@ -28,14 +30,11 @@ _OF_OUTAGES = (Class.DEAD, Class.OUTAGE)
 _MARKS = ("critical", "warning", "planned", "muted")
 
 
-class _Tile(NamedTuple):
-    # This is ok, down, partial, unknown, absent, or one of the marks.
-    health: str
-    # These are percentages of its busiest link, or None where that cannot be read.
-    traffic: int | None = None
-    congestion: int | None = None
-    up: int = 0
-    of: int = 0
+# A tile's health is ok, down, partial, unknown, absent, or one of the marks. Then come the traffic and the congestion
+# of its busiest link, as percentages or None where they cannot be read, and how many links are up of how many.
+_Tile = tuple[str, int | None, int | None, int, int]
+# A missing leaf leaves a gap in this unit and rail.
+_Gap = tuple[str | None, int | None]
 
 
 def status(state: AppState) -> Document:
@@ -55,33 +54,102 @@ def status(state: AppState) -> Document:
     }
 
 
+class _Sheet:
+    """This has the shape of one fabric, and the links of each tile in the order in which the page lays them out."""
+
+    def __init__(self, fabric: Fabric, gaps: frozenset[_Gap]) -> None:
+        self._fabric = fabric
+        self.links: list[Sequence[Link]] = []
+        # These number the tiles of devices, those of leaves' uplinks, and those that lack the links of a rail.
+        self.devices: list[tuple[int, str]] = []
+        self.uplinks: list[tuple[int, str]] = []
+        self.empty: list[tuple[int, _Gap]] = []
+        nodes = grouped((node.unit, node) for node in fabric.gpu_nodes)
+        leaves = grouped((leaf.unit, leaf) for leaf in sorted(fabric.leaves, key=lambda leaf: natural(leaf.name)))
+        upper = sorted(
+            (s for s in fabric.switches.values() if s.tier in (Tier.SPINE, Tier.CORE)),
+            key=lambda s: (s.tier, natural(s.name)),
+        )
+        for switch in upper:
+            self._add_device(switch.name)
+        names = sorted(nodes.keys() | leaves.keys(), key=lambda name: (name is None, natural(name or "")))
+        units = [self._add_unit(unit, nodes[unit], leaves[unit], gaps) for unit in names]
+        self.shape = {"upper": [{"name": switch.name, "tier": switch.tier} for switch in upper], "units": units}
+        self.rows: dict[Link, int] = {}
+        members = [self.rows.setdefault(link, len(self.rows)) for link in itertools.chain.from_iterable(self.links)]
+        self._members = np.array(members, dtype=np.intp)
+        self._tiles = np.repeat(np.arange(len(self.links)), list(map(len, self.links)))
+        self.loads = LinkLoads(fabric, list(self.rows))
+
+    def _add_device(self, name: str) -> None:
+        self.devices.append((len(self.links), name))
+        self.links.append(self._fabric.links_of(name))
+
+    def _add_unit(self, unit: str | None, nodes: list[Node], leaves: list[Switch], gaps: Iterable[_Gap]) -> Document:
+        present = {nic.rail for node in nodes for nic in node.nics} | {rail for own, rail in gaps if own == unit}
+        rails = sorted(rail for rail in present if rail is not None)
+        grid = [[[nic for nic in node.nics if nic.rail == rail] for node in nodes] for rail in rails]
+        for node in nodes:
+            self._add_device(node.name)
+        for rail, row in zip(rails, grid, strict=True):
+            for links in (tuple(wires_of(nics)) for nics in row):
+                self.empty += [] if links else [(len(self.links), (unit, rail))]
+                self.links.append(links)
+        for leaf in leaves:
+            self._add_device(leaf.name)
+            self.uplinks.append((len(self.links), leaf.name))
+            self.links.append(leaf.uplinks)
+        return {
+            "name": unit,
+            "nodes": [node.name for node in nodes],
+            "rails": rails,
+            "hcas": [[nics[0].hca if nics else None for nics in row] for row in grid],
+            "leaves": [{"name": leaf.name, "rail": leaf.rail} for leaf in leaves],
+        }
+
+    def count(self, flags: NDArray[np.bool_]) -> list[int]:
+        """Return how many of each tile's links are flagged."""
+        counts: list[int] = np.bincount(self._tiles[flags[self._members]], minlength=len(self.links)).tolist()
+        return counts
+
+    def percentages(self, shares: Floats) -> list[int | None]:
+        """Return the largest of each tile's links."""
+        most = np.full(len(self.links), np.nan)
+        np.fmax.at(most, self._tiles, shares[self._members])
+        rounded = np.nan_to_num(np.rint(100 * np.minimum(most, 1)), nan=-1).astype(np.intp).tolist()
+        return [None if percent < 0 else percent for percent in rounded]
+
+
+_sheet = functools.lru_cache(maxsize=1)(_Sheet)
+
+
 def draw(report: Report) -> tuple[Document, list[_Tile]]:
     """The tiles are in the order in which the page lays out the shape."""
-    fabric, painter = report.snapshot.fabric, _Painter(report)
-    nodes = grouped((node.unit, node) for node in fabric.gpu_nodes)
-    leaves = grouped((leaf.unit, leaf) for leaf in sorted(fabric.leaves, key=lambda leaf: natural(leaf.name)))
-    upper = sorted(
-        (s for s in fabric.switches.values() if s.tier in (Tier.SPINE, Tier.CORE)),
-        key=lambda s: (s.tier, natural(s.name)),
-    )
-    tiles, units = [painter.device(switch.name) for switch in upper], []
-    for unit in sorted(nodes.keys() | leaves.keys(), key=lambda name: (name is None, natural(name or ""))):
-        present = {nic.rail for node in nodes[unit] for nic in node.nics} | {r for u, r in painter.gaps if u == unit}
-        rails = sorted(rail for rail in present if rail is not None)
-        grid = [[[nic for nic in node.nics if nic.rail == rail] for node in nodes[unit]] for rail in rails]
-        tiles += [painter.device(node.name) for node in nodes[unit]]
-        tiles += [painter.nics(nics, unit, rail) for rail, row in zip(rails, grid, strict=True) for nics in row]
-        tiles += [tile for leaf in leaves[unit] for tile in (painter.device(leaf.name), painter.uplinks(leaf))]
-        units.append(
-            {
-                "name": unit,
-                "nodes": [node.name for node in nodes[unit]],
-                "rails": rails,
-                "hcas": [[nics[0].hca if nics else None for nics in row] for row in grid],
-                "leaves": [{"name": leaf.name, "rail": leaf.rail} for leaf in leaves[unit]],
-            }
-        )
-    return {"upper": [{"name": switch.name, "tier": switch.tier} for switch in upper], "units": units}, tiles
+    snapshot, painter = report.snapshot, _Painter(report)
+    sheet = _sheet(snapshot.fabric, frozenset(painter.gaps))
+    states = list(map(snapshot.readings.link_up, sheet.rows))
+    is_up = np.array([state is True for state in states], dtype=np.bool_)
+    troubled = np.array([state is False for state in states], dtype=np.bool_)
+    troubled[[sheet.rows[link] for link in painter.marks if link in sheet.rows]] = True
+    ups, sizes = sheet.count(is_up), list(map(len, sheet.links))
+    healths = [
+        painter.links(links) if troubles else "absent" if not links else "ok" if up == len(links) else "unknown"
+        for links, up, troubles in zip(sheet.links, ups, sheet.count(troubled), strict=True)
+    ]
+    for at, gap in sheet.empty:
+        healths[at] = painter.gaps.get(gap) or "absent"
+    for at, name in sheet.devices:
+        healths[at] = painter.device(name, seen=bool(ups[at]))
+    expected = {capacity.leaf.name: capacity.uplinks_expected for capacity in snapshot.audit.capacities}
+    for at, name in sheet.uplinks:
+        if not sizes[at] and snapshot.fabric.switches[name].ports is None:
+            healths[at] = "unknown"
+        else:
+            sizes[at] = max(sizes[at], expected.get(name) or 0)
+    ways = sheet.loads.read(snapshot)
+    shares = [way.utilisation for way in ways], [sign for way in ways for sign in (way.paused, way.waiting, way.marked)]
+    traffic, congestion = (sheet.percentages(np.where(is_up, np.fmax.reduce(own), np.nan)) for own in shares)
+    return sheet.shape, list(zip(healths, traffic, congestion, ups, sizes, strict=True))
 
 
 @functools.lru_cache(maxsize=1)
@@ -104,19 +172,12 @@ def _mark(finding: Finding) -> str | None:
     return "muted" if finding.muted else None if finding.severity is Severity.INFO else finding.severity.value
 
 
-def _most(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
-
-
 class _Painter:
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._snapshot = snapshot = report.snapshot
-        self._marks: defaultdict[Link | str, set[str]] = defaultdict(set)
-        self._expected = {capacity.leaf.name: capacity.uplinks_expected for capacity in snapshot.audit.capacities}
+        self.marks: defaultdict[Link | str, set[str]] = defaultdict(set)
         # This has the health of each dead device.
         self._dead: dict[str, str] = {}
-        self._measured: dict[Link, tuple[bool | None, float | None, float | None]] = {}
         # This holds the mark of each missing leaf, by unit and rail.
         self.gaps = {(f.where.unit, f.where.rail): _mark(f) for f in report.findings if f.kind == Kind.LEAF_MISSING}
         for finding in report.findings:
@@ -125,48 +186,19 @@ class _Painter:
             devices = [named] if named else list(finding.impact.nodes) if finding.kind == Kind.NODE_DOWN else []
             for device in devices if is_a(finding.kind, Class.DEAD) else ():
                 self._dead.setdefault(device, "planned" if finding.id in _excused(report) else "down")
-            links = () if is_a(finding.kind, *_OF_DEVICES) else scope.links_of(snapshot.fabric, finding)
+            links = () if is_a(finding.kind, *_OF_DEVICES) else scope.links_of(report.snapshot.fabric, finding)
             for subject in (*links, *(() if where.hca else devices)):
-                self._marks[subject].update(filter(None, [mark]))
+                self.marks[subject].update(filter(None, [mark]))
 
-    def nics(self, nics: Sequence[Nic], unit: str | None, rail: int) -> _Tile:
-        links = [link for nic in nics for link in nic.links]
-        return self.links(links) if links else _Tile(self.gaps.get((unit, rail)) or "absent")
-
-    def uplinks(self, leaf: Switch) -> _Tile:
-        if not leaf.uplinks and leaf.ports is None:
-            return _Tile("unknown")
-        tile = self.links(leaf.uplinks)
-        return tile._replace(of=max(tile.of, self._expected.get(leaf.name) or 0))
-
-    def links(self, links: Sequence[Link]) -> _Tile:
-        measured = list(map(self._measure, links))
-        states = [state for state, _, _ in measured]
-        up, marks = states.count(True), {mark for link in links for mark in self._marks.get(link, ())}
+    def links(self, links: Sequence[Link]) -> str:
+        states = list(map(self._report.snapshot.readings.link_up, links))
         down = [link for link, state in zip(links, states, strict=True) if state is False]
-        if not links:
-            health = "absent"
-        elif not all(is_planned(self._report, link) for link in down):
-            health = "partial" if up else "down"
-        else:
-            # Planned work on one link must not hide a finding on another.
-            marks |= {"planned"} if down else set()
-            health = next((mark for mark in _MARKS if mark in marks), "unknown" if None in states else "ok")
-        shares = (_most(row[column] for row in measured if row[0]) for column in (1, 2))
-        traffic, congestion = (None if share is None else round(100 * min(share, 1)) for share in shares)
-        return _Tile(health, traffic, congestion, up, len(links))
+        if not all(is_planned(self._report, link) for link in down):
+            return "partial" if True in states else "down"
+        # Planned work on one link must not hide a finding on another.
+        marks = {mark for link in links for mark in self.marks.get(link, ())} | ({"planned"} if down else set())
+        return next((mark for mark in _MARKS if mark in marks), "unknown" if None in states else "ok")
 
-    def device(self, name: str) -> _Tile:
-        tile = self.links(self._snapshot.fabric.links_of(name))
-        if name in self._dead:
-            return tile._replace(health=self._dead[name])
-        marks = self._marks.get(name, ())
-        return tile._replace(health=next((mark for mark in _MARKS if mark in marks), "ok" if tile.up else "unknown"))
-
-    def _measure(self, link: Link) -> tuple[bool | None, float | None, float | None]:
-        if link not in self._measured:
-            up = self._snapshot.readings.link_up(link)
-            both = [measure(self._snapshot, Hop(link, upward)) for upward in (True, False)] if up else []
-            signs = (share for pressure in both for share in (pressure.paused, pressure.waiting, pressure.marked))
-            self._measured[link] = up, _most(pressure.utilisation for pressure in both), _most(signs)
-        return self._measured[link]
+    def device(self, name: str, *, seen: bool) -> str:
+        marks = self.marks.get(name, ())
+        return self._dead.get(name) or next((mark for mark in _MARKS if mark in marks), "ok" if seen else "unknown")
