@@ -18,6 +18,7 @@ test:
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -W ignore -m benchmarks.scale
 	$(BIN)/python -W ignore -m benchmarks.scale 32 --lean
+	$(BIN)/python -W ignore -m benchmarks.crowd
 	$(BIN)/python -W ignore -m benchmarks.recording
 	$(BIN)/python -W ignore -m benchmarks.snmp_cost
 	$(BIN)/python -W ignore -m benchmarks.subnet_sweep

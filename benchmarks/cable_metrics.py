@@ -5,7 +5,6 @@ Run with: .venv/bin/python -m benchmarks.cable_metrics
 
 import random
 import time
-import zlib
 from dataclasses import replace
 
 from benchmarks.watcher import Watcher
@@ -18,13 +17,14 @@ from raild.wear.cable_log import CableLog
 from tests.wearing import SOUND
 
 
-def read(ends, now):
+def read(log, ends, now):
     for end in ends:
         lanes = tuple(random.uniform(0, 2) for _ in range(4))
         end.module = replace(SOUND, serial=f"MT{random.getrandbits(40)}", receive_dbm=lanes, transmit_dbm=lanes[::-1])
         counts = {"raw_errors": random.getrandbits(36), "effective_errors": 0, "symbol_errors": 0, "recoveries": 0}
         end.phy = Phy(**counts, fec_bins=tuple(random.getrandbits(max(48 - 9 * n, 0)) for n in range(16)))
         end.pcie_errors, end.module_time, end.phy_time, end.pcie_time = PcieErrors(0, 0, 0), now, now, now
+        log._reader.taken[end.end.device] += 1
 
 
 def timed(state):
@@ -39,20 +39,16 @@ log = CableLog()
 log.follow(report)
 ends = [end for record in log.places.records.values() for end in record.ends]
 ends.sort(key=lambda end: end.end.device)
-print(f"{len(ends):,} ends\n\n| | Series | Text | Kept | First scrape | Each later one | Compressing |")
-print("|---|--:|--:|--:|--:|--:|--:|")
+print(f"{len(ends):,} ends\n\n| | Series | Text | Kept | First scrape | Each later one |")
+print("|---|--:|--:|--:|--:|--:|")
 for name, detail in (("By default", False), ("`lane_detail`", True)):
     state = AppState(report, lane_detail=detail, cables=Cables(log))
-    read(ends, report.unix_time)
+    read(log, ends, report.unix_time)
     first = timed(state)[0]
     # Scrapes are 10 s apart, and readings 300.
-    read(ends[: len(ends) // 30], report.unix_time - 1)
-    later, pieces = timed(state)
-    started, compressor = time.process_time(), zlib.compressobj(1)
-    for piece in pieces:
-        compressor.compress(piece)
-    packing = time.process_time() - started
+    read(log, ends[: len(ends) // 30], report.unix_time - 1)
+    later, blocks = timed(state)
+    pieces, kept = [block.text for block in blocks], sum(len(block.deflated) for block in blocks)
     series = sum(piece.count(b"\n") for piece in pieces if not piece.startswith(b"#"))
-    kept = sum(len(lines) for text in cables._texts[log].values() for _, lines in text.lines.values())
     sizes = f"{sum(map(len, pieces)) / 1e6:.0f} MB | {kept / 1e6:.0f} MB"
-    print(f"| {name} | {series:,} | {sizes} | {first:.1f} s | {later:.2f} s | {packing:.2f} s |")
+    print(f"| {name} | {series:,} | {sizes} | {first:.1f} s | {later:.2f} s |")

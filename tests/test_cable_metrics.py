@@ -91,9 +91,30 @@ def test_what_is_not_read_is_absent():
 def test_text_is_written_again_only_for_a_device_whose_readings_have_changed(monkeypatch):
     plant, written, write = Plant(), [], cables._lines
     scrape(plant.state)
-    monkeypatch.setattr(cables, "_lines", lambda read, **kw: written.append(read[0][0].end.device) or write(read, **kw))
+    monkeypatch.setattr(cables, "_lines", lambda read, **kw: written.append(read[0][0].device) or write(read, **kw))
     plant.record.ends[0].phy = Phy(recoveries=7)
+    plant.log.places.version += 1
     assert (of_nic(plant)["phy_recoveries_total"], written) == (7, ["gpu1"])
+
+
+def test_kept_text_follows_new_readings_a_step_of_the_clock_and_readings_that_grow_old():
+    plant = Plant()
+
+    def check(later=0):
+        state = replace(plant.state, report=replace(plant.report, unix_offset=plant.report.unix_offset + later))
+        kept = [block.text for block in cables.render(state.report, state, ())]
+        before = cables._kept.pop(plant.log)
+        assert kept == [block.text for block in cables.render(state.report, state, ())]
+        cables._kept[plant.log] = before
+        return b"".join(kept)
+
+    seen = [check()]
+    plant.dim(plant.nic, 2)
+    plant.steps(1)
+    seen.append(check())
+    plant.log.places.redate(-60)
+    seen += [check(), check(later=86400)]
+    assert len(set(seen)) == 4 and check() == seen[2]
 
 
 def test_lean_and_shards_leave_out_the_same_devices_as_for_counters():

@@ -1,5 +1,6 @@
 """This module filters /api/v1/findings. It refuses a name that it does not know, or a slip would be an all-clear."""
 
+import asyncio
 import difflib
 from collections.abc import Callable, Collection, Mapping
 
@@ -22,6 +23,10 @@ _Test = Callable[[Finding], bool]
 async def answer(state: AppState, query: Mapping[str, str]) -> Findings:
     if empty := [key for key, value in query.items() if not value.strip()]:
         raise FormatError(f"{empty[0]} is empty; give it a value, or leave it out")
+    return await asyncio.to_thread(_filtered, state, query)
+
+
+def _filtered(state: AppState, query: Mapping[str, str]) -> Findings:
     tests = [FILTERS[key](state.report, value.strip()) for key, value in query.items()]
     return findings(state, lambda finding: all(test(finding) for test in tests))
 

@@ -1,5 +1,6 @@
 """This module finds the chain from rank to switch port, from any point of it, and as far as it goes."""
 
+import asyncio
 import re
 from collections.abc import Iterator, Mapping
 
@@ -24,7 +25,8 @@ async def answer(state: AppState, query: Mapping[str, str]) -> Located:
     job_id, name, rank = query.get("job_id"), query.get("name"), whole_number(query.get("rank"))
     if bool(job_id) == bool(name) or ("rank" in query and (rank is None or name)):
         raise FormatError("give name, or job_id and optionally a rank from 0")
-    rows = by_rank(state.report, job_id, rank) if job_id else by_name(state.report, name or "")
+    report = state.report
+    rows = await asyncio.to_thread(lambda: by_rank(report, job_id, rank) if job_id else by_name(report, name or ""))
     return {"links": rows, "jobs_stale": state.report.jobs_stale, **freshness(state)}
 
 

@@ -99,7 +99,7 @@ async def history(state: AppState, query: Mapping[str, str]) -> History:
         "name": subject.name if subject else None,
         "since": timestamp(since),
         "until": timestamp(until),
-        "findings": list(map(history_document.episode, episodes)),
+        "findings": await asyncio.to_thread(lambda: list(map(history_document.episode, episodes))),
         "maintenance": list(map(history_document.window, newest(windows, MAX_ENTRIES))),
         "actions": [history_document.deed(*deed) for deed in deeds[-MAX_ENTRIES:]],
         "unwatched": [history_document.span(*span) for span in unwatched],
@@ -111,7 +111,7 @@ async def maintenance(state: AppState, query: Mapping[str, str]) -> Windows | Wi
     snapshot, now = state.report.snapshot, state.report.unix_time
     if "target" in query:
         wanted = Window(id="", target=query["target"], reason="", user="", start=now, end=now)
-        return preview(snapshot, silences.plan(snapshot, wanted))
+        return await asyncio.to_thread(lambda: preview(snapshot, silences.plan(snapshot, wanted)))
     windows = await _between(state, Window, now - 7 * DAY, math.inf)
     return {"windows": list(map(history_document.window, windows))}
 
@@ -146,9 +146,9 @@ async def why(state: AppState, query: Mapping[str, str]) -> Why:
     episodes, truncated = await _episodes(state, at, at)
     records = Records(episodes, await _between(state, Loss, at, at), await _between(state, Watch, at, at), truncated)
     runs = await _between(state, Run, at, at)
-    spots = blind_spots(report, of_setup=False)
+    spots = await asyncio.to_thread(blind_spots, report, of_setup=False)
     spots += [f"the jobs before the newest {MAX_ENTRIES:,}"] if len(runs) > MAX_ENTRIES else []
-    return moment.explain(report, at, records, runs=runs, blind_spots=spots)
+    return await asyncio.to_thread(moment.explain, report, at, records, runs=runs, blind_spots=spots)
 
 
 async def _why_hardware(state: AppState, name: str, at: float | None, since: float | None) -> Why:
@@ -159,7 +159,7 @@ async def _why_hardware(state: AppState, name: str, at: float | None, since: flo
     start = end if since is None else min(since, end)
     lead = min(start, end - LEAD_INTERVALS * report.snapshot.interval)
     runs = await _between(state, Run, start, end)
-    jobs = jobs_on(report, subject, runs, only_now=start >= report.unix_time)
+    jobs = await asyncio.to_thread(jobs_on, report, subject, runs, only_now=start >= report.unix_time)
     ids = {own.job_id for own in jobs}
 
     def keeps(entry: Entry) -> bool:
@@ -182,7 +182,7 @@ async def _why_hardware(state: AppState, name: str, at: float | None, since: flo
         end=end,
         first_seen={link.lower: cable.first_seen for link in subject.links if (cable := cables.get(link.lower))},
     )
-    return hardware_verdict.explain(case)
+    return await asyncio.to_thread(hardware_verdict.explain, case)
 
 
 async def _why_job(state: AppState, job_id: str, at: float | None) -> Why:
@@ -204,7 +204,7 @@ async def _why_job(state: AppState, job_id: str, at: float | None) -> Why:
     if aged and (kept := await _why_kept(state, job_id, None, earliest=run.start)):
         return kept
     # The engine may have moved on while the disk was read.
-    return job.explain(state.report, run, Records(episodes, losses, watches, truncated), at)
+    return await asyncio.to_thread(job.explain, state.report, run, Records(episodes, losses, watches, truncated), at)
 
 
 async def _why_kept(state: AppState, job_id: str, at: float | None, earliest: float = 0.0) -> Why | None:

@@ -77,7 +77,7 @@ async def of_job(state: AppState, job_id: str, at: float | None = None) -> JobRe
         raise no_job(state.report, f"raild has no record of job {job_id}{f' by {timestamp(at)}' if at else ''}")
     if others := [timestamp(start) for start in starts if start != begun[-1]]:
         notes.append(f"this id has {count(len(others), 'other run')}, such as at {others[-1]}; --at TIME chooses one")
-    return job_report.dump(record, state.cluster, notes)
+    return await asyncio.to_thread(job_report.dump, record, state.cluster, notes)
 
 
 async def of_fabric(state: AppState, since: float, until: float) -> FabricReport:
@@ -99,8 +99,7 @@ async def of_fabric(state: AppState, since: float, until: float) -> FabricReport
             (since, until), every_job, list(every_fault.values()), watches + more_watches, lost + more_lost
         )
 
-    async with state.reporting:
-        document = await asyncio.to_thread(add_up)
+    document = await asyncio.to_thread(add_up)
     document["cluster"] = state.cluster or None
     document["lacking"] += lacking
     document["notes"] += _partial(state)
@@ -126,7 +125,7 @@ async def jobs(state: AppState, query: Mapping[str, str]) -> Jobs:
         if not record.over and (row := running.get(record.usage.job_id)):
             running[record.usage.job_id] = _with_loss(row, record)
     ended = sorted((record for record in records if record.over), key=lambda record: -record.usage.end)
-    rows = [*running.values(), *(_with_loss(_ended(record), record) for record in ended[:most])]
+    rows = await asyncio.to_thread(lambda: [*running.values(), *(_with_loss(_ended(r), r) for r in ended[:most])])
     return {"jobs": rows, "jobs_stale": document["jobs_stale"], "truncated": len(ended) > most, "lacking": lacking}
 
 

@@ -1,5 +1,6 @@
 """This module answers the page's search box with places to light up, their chains, and how their links share load."""
 
+import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from raild.formats.fabric_document import Document
 from raild.formats.schedulers import hostlist
 from raild.formats.wording import gigabits
 from raild.model.answers.status import LocatedLink
+from raild.model.answers.verdicts import Why
 from raild.model.errors import NotFound
 from raild.model.fabric import Tier
 from raild.model.finding import Severity
@@ -49,7 +51,7 @@ class _Found(NamedTuple):
 async def find(state: AppState, text: str) -> Document:
     text = text.strip()
     try:
-        found, why = _look(state.report, text), None
+        found, why = await asyncio.to_thread(_look, state.report, text), None
     except NotFound as error:
         # It may be a job that has ended.
         job_id, rank = _job_and_rank(text)
@@ -62,18 +64,22 @@ async def find(state: AppState, text: str) -> Document:
             raise
     if found.job_id and why is None:
         why = await past.why(state, {"job_id": found.job_id})
+    return await asyncio.to_thread(_document, state.report, found, why)
+
+
+def _document(report: Report, found: _Found, why: Why | None) -> Document:
     rows = sorted(found.rows, key=_urgency)
     ends = (found.switch, *(name for row in rows for name in (row["switch"], row["far_switch"])))
     switches = list(dict.fromkeys(filter(None, ends)))
     return {
         "title": found.title,
         "why": why and {key: why[key] for key in ("verdict", "summary", "next_step", "lacking")},
-        "chains": [{**row, "planned": _is_planned(state.report, row)} for row in rows[:MAX_ROWS]],
+        "chains": [{**row, "planned": _is_planned(report, row)} for row in rows[:MAX_ROWS]],
         "views": _views(found, rows),
         "more": max(len(rows) - MAX_ROWS, 0),
         "cells": list({(row["node"], row["rail"]) for row in rows if row["node"]}.union(found.gaps)),
         "switches": switches,
-        "groups": list(_groups(state.report, found, switches))[:MAX_GROUPS],
+        "groups": list(_groups(report, found, switches))[:MAX_GROUPS],
     }
 
 

@@ -67,8 +67,8 @@ class AppState:
     recent: RecentPast = field(default_factory=RecentPast)
     # This says where commands hand in their requests, and by which name they address this daemon.
     inbox: Mapping[str, str] = field(default_factory=dict)
-    # Reports on the fabric are made one at a time, so that several cannot starve the evaluation.
-    reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # This says whether an evaluation is under way, to which answers give way.
+    evaluating: Callable[[], bool] = lambda: False
     closing: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 

@@ -1,5 +1,6 @@
 """This module finds the hardware that a name stands for: on the map, or else in the history."""
 
+import asyncio
 import math
 from collections.abc import Iterator
 
@@ -20,7 +21,7 @@ async def find(state: AppState, name: str) -> Subject:
     if not (name := name.strip()):
         raise FormatError("name is empty; give a node, NIC, switch or port, or leave it out")
     try:
-        return _on_map(state.report, name)
+        return await asyncio.to_thread(_on_map, state.report, name)
     except NotFound:
         if subject := await _in_history(state, name):
             return subject

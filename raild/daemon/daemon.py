@@ -83,6 +83,7 @@ class Daemon:
         self._recorder.judged(self.site.report, self._engine)
         self._saved, self._history = self._engine.saved(), self._engine.history()
         self._desk = Desk(self._engine)
+        self.site.evaluating = self._desk.turn.locked
         self._desk.release, self.site.inventories = inventories.release, inventories.describe()
         self.site.drains = self._drains = DrainKeeper(
             state.path.parent, lambda: self._config, lambda: self._archive.oldest

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import json
+import copy
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -12,17 +12,21 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from raild.api import documents, nodes
 from raild.api.state import AppState, flag
-from raild.engine.report import Report
 from raild.model.errors import FormatError, NotFound, RaildError
-from raild.serve import exposition, metrics, route_table
+from raild.serve import blocks, exposition, json_text, metrics, route_table
+from raild.serve.lanes import Lane, Shared
 from raild.serve.page import routes as page
 from raild.serve.parameters import route
-from raild.serve.scrape import Scrape
 
 _KEEP_ALIVE_SECONDS = 15
 SCRAPE_SECONDS = 120
 # A client that takes nothing of what waits for it for this long is dropped.
 STALL_SECONDS = 60.0
+
+# These documents depend on nothing but the report, and on whether that is stale.
+_OF_REPORT_ALONE = ("fabric", "audit")
+# A write of this many bytes takes a moment, even with TLS.
+_WRITE_BYTES = 1 << 18
 
 _Json = Mapping[str, object]
 _Answer = Callable[[AppState, Mapping[str, str]], Awaitable[_Json]]
@@ -33,25 +37,65 @@ class _Routes:
         self._state = state
         self._process = CollectorRegistry()
         ProcessCollector(registry=self._process)
-        self._scrape: tuple[Report, Scrape] | None = None
+        self._scrape = Shared(Lane(state), lambda state: list(blocks.runs(metrics.blocks(state.report, state))))
+        self._counting, self._documents, urgent = Lane(state, urgent=True), Lane(state), Lane(state, urgent=True)
+        # `records` is for what reads the disk, but a report may take seconds. Placement has a queue of its own, and
+        # every node of a job that starts may ask for NCCL's settings, which are quick.
+        self.records, self.reports, self.urgent = Lane(state), Lane(state), urgent
+        self._lanes = {
+            "findings": urgent,
+            "locate": self._documents,
+            "report": self.reports,
+            "place": None,
+            "nccl": None,
+        }
+        self._news = Shared(urgent, _news, lambda state: state.stale)
+        self._sending = asyncio.Lock()
 
     async def metrics(self, request: web.Request) -> web.StreamResponse:
-        state, compressed = self._state, "gzip" in request.headers.get("Accept-Encoding", "")
-        if self._scrape is None or self._scrape[0] is not state.report:
-            self._scrape = state.report, Scrape(metrics.text(state.report, state))
-        own = b"".join(exposition.render(metrics.of_daemon(state))) + generate_latest(self._process)
+        gzip = blocks.Gzip() if "gzip" in request.headers.get("Accept-Encoding", "") else None
+        own = b"".join(exposition.render(metrics.of_daemon(self._state)))
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
-        response = web.StreamResponse(headers=headers | ({"Content-Encoding": "gzip"} if compressed else {}))
-        body = self._scrape[1].body(own, compressed=compressed)
+        response = web.StreamResponse(headers=headers | ({"Content-Encoding": "gzip"} if gzip else {}))
         await response.prepare(request)
+        if request.method != "GET":
+            return response
+
+        async def send(*runs: blocks.Block) -> None:
+            for run in runs:
+                await self._pace()
+                await response.write(gzip.add(run) if gzip else run.text)
+
         try:
             async with asyncio.timeout(SCRAPE_SECONDS):
-                async for piece in body:
-                    await response.write(piece if request.method == "GET" else b"")
+                await send(blocks.pack(own))
+                await send(*await self._scrape.get())
+                # This lists every open file, and gives up the interpreter for each.
+                async with self._counting.turn():
+                    own = await asyncio.to_thread(generate_latest, self._process)
+                await send(blocks.pack(own))
+                await response.write(gzip.end() if gzip else b"")
         except (ConnectionError, TimeoutError):
             # A scraper that has stopped reading must not hold a report for ever, nor take a part for the whole.
             if request.transport:
                 request.transport.abort()
+        return response
+
+    async def _pace(self) -> None:
+        """However many large answers are being sent, one piece goes out in each round of the event loop."""
+        async with self._sending:
+            await asyncio.sleep(0)
+
+    async def _json(self, request: web.Request, body: bytes) -> web.StreamResponse:
+        if len(body) <= _WRITE_BYTES or request.method != "GET":
+            return web.Response(body=body, content_type="application/json", charset="utf-8")
+        response = web.StreamResponse(headers={"Content-Type": "application/json; charset=utf-8"})
+        response.content_length = len(body)
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            for start in range(0, len(body), _WRITE_BYTES):
+                await self._pace()
+                await response.write(body[start : start + _WRITE_BYTES])
         return response
 
     async def healthy(self, _: web.Request) -> web.Response:
@@ -64,16 +108,35 @@ class _Routes:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not every target has been tried yet\n")
 
-    def document(self, name: str, make: Callable[[AppState], _Json]) -> web.RouteDef:
+    def small(self, name: str, make: Callable[[AppState], _Json]) -> web.RouteDef:
         async def handle(_: web.Request) -> web.Response:
             return web.json_response({**make(self._state), **documents.freshness(self._state)})
 
         return route(f"/api/v1/{name}", handle)
 
+    def document(self, name: str, make: Callable[[AppState], _Json]) -> web.RouteDef:
+        shared = Shared(
+            self._documents,
+            lambda state: json_text.encode({**make(state), **documents.freshness(state)}),
+            lambda state: state.stale if name in _OF_REPORT_ALONE else object(),
+        )
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            return await self._json(request, await shared.get())
+
+        return route(f"/api/v1/{name}", handle)
+
     def answer(self, name: str, make: _Answer, *keys: str) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
+        lane = self._lanes.get(name, self.records)
+
+        async def handle(request: web.Request) -> web.StreamResponse:
             try:
-                return web.json_response({**await make(self._state, request.query), **documents.freshness(self._state)})
+                async with lane.turn_of(request) if lane else contextlib.nullcontext():
+                    # Placement must see the report that stands once Slurm has answered.
+                    state = copy.copy(self._state) if lane else self._state
+                    document = {**await make(state, request.query), **documents.freshness(state)}
+                    body = await asyncio.to_thread(json_text.encode, document)
+                return await self._json(request, body)
             except RaildError as error:
                 status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, FormatError) else 503
                 starting = " (raild is still starting)" if status == 404 and not self._state.report.ready else ""
@@ -100,13 +163,18 @@ class _Routes:
         await response.prepare(request)
         state, sent = self._state, None
         with contextlib.suppress(ConnectionError):
-            async for report in state.reports(_KEEP_ALIVE_SECONDS):
-                findings = [(f.id, f.since, f.severity, f.muted, f.held, f.impact) for f in report.findings]
-                news = report.ready, state.stale, findings
-                event = f"event: findings\ndata: {json.dumps(documents.findings(state))}" if news != sent else ":"
-                await response.write(f"{event}\n\n".encode())
+            async for _ in state.reports(_KEEP_ALIVE_SECONDS):
+                news, event = await self._news.get()
+                await response.write(event if news != sent else b":\n\n")
                 sent = news
         return response
+
+
+def _news(state: AppState) -> tuple[object, bytes]:
+    """Return what a change of which makes an event, and the event."""
+    findings = [(f.id, f.since, f.severity, f.muted, f.held, f.impact) for f in state.report.findings]
+    event = b"event: findings\ndata: %b\n\n" % json_text.encode(documents.findings(state))
+    return (state.report.ready, state.stale, findings), event
 
 
 async def _limit_stalls(request: web.Request, _: web.StreamResponse) -> None:
@@ -136,15 +204,15 @@ def application(state: AppState) -> web.Application:
     app.on_shutdown.append(end_streams)
     app.on_response_prepare.append(_limit_stalls)
     table = [
-        *page.routes(state),
+        *page.routes(state, urgent=routes.urgent, records=routes.records, reports=routes.reports),
         route("/metrics", routes.metrics),
         route("/-/healthy", routes.healthy),
         route("/-/ready", routes.ready),
         *(routes.document(one.name, one.make) for one in route_table.DOCUMENTS),
         *(routes.answer(one.name, one.make, *one.parameters) for one in route_table.QUESTIONS),
         route(f"/api/v1/{route_table.NODE.name}", routes.node, *route_table.NODE.parameters),
-        routes.document("ledgers", nodes.ledgers),
-        routes.document("inbox", lambda state: state.inbox),
+        routes.small("ledgers", nodes.ledgers),
+        routes.small("inbox", lambda state: state.inbox),
         route("/api/v1/events", routes.events, stream=True),
     ]
     app.add_routes(table)

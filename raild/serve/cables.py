@@ -1,9 +1,10 @@
 """This module writes the series of cables: light, bit errors, and which cables are in trouble.
 
-A device is read once in minutes, so its text is kept until one of its readings changes or grows too old.
+A device is read once in minutes, so its blocks are kept until one of its readings changes or grows too old.
 """
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
@@ -16,112 +17,124 @@ from raild.detect.evidence import scope
 from raild.engine.report import Report
 from raild.model.cable_record import Reason
 from raild.model.fabric import Fabric
+from raild.model.grouping import grouped
 from raild.model.link_health import Medium, Module, PcieErrors, Phy
 from raild.model.observation import Endpoint
 from raild.model.signals import Scope
 from raild.serve import exposition, families, ports
-from raild.serve.exposition import Label, Sample, header, label_text
+from raild.serve.blocks import Block, pack
+from raild.serve.exposition import Label, Sample, header_block, pairs_text
 from raild.serve.families import Family
 from raild.wear import light, verdicts
 from raild.wear.cable_log import STALE_PERIODS, CableLog
-
-# This stands for the start of a line, up to the device's name, which would be two thirds of what is kept.
-_START = "\0"
 
 # A value has the last part of its family's name, and the labels that it adds to those of its port.
 _Values = Iterator[tuple[str, tuple[Label, ...], float | None]]
 
 
-class _Port(NamedTuple):
-    end: Endpoint
-    labels: tuple[Label, ...]
-    # Its cable's record is kept under this end.
-    lower: Endpoint
-    side: int
+# This is all that a port's lines depend on: its labels, its readings that are fresh, and the time of the older.
+_Read = tuple[Endpoint, tuple[Label, Label], Module | None, Phy | None, PcieErrors | None, float | None]
 
 
-# This is all that a port's lines depend on: its readings that are fresh, and the time of the older.
-_Read = tuple[_Port, Module | None, Phy | None, PcieErrors | None, float | None]
+class _Device(NamedTuple):
+    # All else holds while the log gives this version, and the time of the oldest fresh reading is within this span.
+    version: tuple[int, int]
+    span: tuple[float, float]
+    # These count its ends, and those whose light and whose errors are read.
+    counts: tuple[int, int, int]
+    # The fields of its ports' readings are in one row, since a tuple for each port would take more room than its lines.
+    read: tuple[object, ...]
+    blocks: dict[Family, Block]
 
 
-class _Text(NamedTuple):
+class _Kept(NamedTuple):
+    fabric: Fabric
     detail: bool
-    read: list[_Read]
-    # Each family has the start of its lines, and the lines without it.
-    lines: dict[Family, tuple[bytes, bytes]]
+    devices: dict[str, _Device]
 
 
-_texts: WeakKeyDictionary[CableLog, dict[str, _Text]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[CableLog, _Kept] = WeakKeyDictionary()
 
 
 @lru_cache(maxsize=1)
-def _ports(fabric: Fabric) -> dict[str, list[_Port]]:
-    found = defaultdict(list)
-    for end, link in fabric.link_at.items():
-        labels = ports.labels(end.device, end, ports.place(fabric, end.device, end))
-        found[end.device].append(_Port(end, labels, link.lower, int(end != link.lower)))
-    return found
+def _ends(fabric: Fabric) -> dict[str, list[Endpoint]]:
+    return grouped((end.device, end) for end in fabric.link_at)
 
 
-def render(report: Report, state: AppState, left_out: Container[str]) -> Iterator[bytes]:
-    """Yield the text in pieces that each take a moment. The devices that are left out are still counted."""
-    log, snapshot = state.cables.log, report.snapshot
+def render(report: Report, state: AppState, left_out: Container[str]) -> Iterator[Block]:
+    """The devices that are left out are still counted."""
+    log, snapshot, detail = state.cables.log, report.snapshot, state.lane_detail
     if log.started is None:
         return
-    records, oldest = log.places.records.copy(), report.unix_time - STALE_PERIODS * log.period
-    kept, texts = _texts.get(log, {}), {}
-    ends = with_light = with_errors = 0
-    for device, own in _ports(snapshot.fabric).items():
-        read: list[_Read] = []
-        for port in own if device in snapshot.share else ():
-            # After a cable has moved, its record has the old port until both ends have been read again.
-            if (record := records.get(port.lower)) and (end := record.ends[port.side]).end == port.end:
-                module = end.module if end.module_time >= oldest else None
-                phy = end.phy if end.phy_time >= oldest else None
-                pcie = end.pcie_errors if end.pcie_time >= oldest else None
-                times = (end.module_time if module else end.phy_time, end.phy_time if phy else end.module_time)
-                read.append((port, module, phy, pcie, min(times) if module or phy else None))
-                with_light += bool(module and module.receive_dbm and module.medium is not Medium.COPPER)
-                with_errors += end.counted >= oldest
-        ends += len(read)
-        if read and device not in left_out:
-            text = kept.get(device)
-            if text is None or (text.detail, text.read) != (state.lane_detail, read):
-                text = _Text(state.lane_detail, read, _lines(read, detail=state.lane_detail))
-            texts[device] = text
-        yield b""
-    _texts[log] = texts
-    for family in families.HEALTH.values():
-        if pieces := [text.lines[family] for text in texts.values() if family in text.lines]:
-            yield header(family).encode()
-            yield from (lines.replace(_START.encode(), start) for start, lines in pieces)
+    fabric, oldest, kept = snapshot.fabric, report.unix_time - STALE_PERIODS * log.period, _kept.get(log)
+    before, same_map = kept.devices if kept and kept.detail == detail else {}, kept and kept.fabric is fabric
+    devices: dict[str, _Device] = {}
+    blocks: defaultdict[Family, list[Block]] = defaultdict(list)
+    for name in filter(snapshot.share.__contains__, _ends(fabric)):
+        own = before.get(name)
+        if not (own and same_map and own.version == log.version(name) and own.span[0] < oldest <= own.span[1]):
+            own = _look(fabric, log, name, oldest, own, detail=detail)
+        devices[name] = own
+        for family, block in own.blocks.items() if name not in left_out else ():
+            blocks[family].append(block)
+    _kept[log] = _Kept(fabric, detail, devices)
+    for family in filter(blocks.__contains__, families.HEALTH.values()):
+        yield header_block(family)
+        yield from blocks[family]
+    ends, with_light, with_errors = (sum(own.counts[n] for own in devices.values()) for n in range(3))
     counts: list[Sample] = [
         (families.CABLE_ENDS, (), ends),
         (families.CABLE_ENDS_READ, ("light",), with_light),
         (families.CABLE_ENDS_READ, ("errors",), with_errors),
     ]
-    yield from exposition.render(counts)
+    yield from exposition.packed(counts)
     if "judging" not in state.cables.problems:
-        yield from exposition.render(_troubles(snapshot.fabric, log))
+        yield from exposition.packed(_troubles(fabric, log))
 
 
-def _lines(read: Sequence[_Read], *, detail: bool) -> dict[Family, tuple[bytes, bytes]]:
-    lines, device = defaultdict[str, list[str]](list), ""
-    for port, module, phy, pcie, time in read:
-        names = families.HEALTH[port.end.scope, "health_timestamp_seconds"].labels
-        device, own = label_text(names[:1], port.labels[:1])[:-1], label_text(names[1:], port.labels[1:])[1:-1]
+def _look(fabric: Fabric, log: CableLog, name: str, oldest: float, before: _Device | None, *, detail: bool) -> _Device:
+    # Another thread may be changing the records. It changes the version last, so that is read first.
+    version, records = log.version(name), log.places.records
+    read: list[_Read] = []
+    times: set[float] = set()
+    with_light = with_errors = 0
+    for port in _ends(fabric)[name]:
+        lower = fabric.link_at[port].lower
+        # After a cable has moved, its record has the old port until both ends have been read again.
+        if (record := records.get(lower)) and (end := record.ends[port != lower]).end == port:
+            module = end.module if end.module_time >= oldest else None
+            phy = end.phy if end.phy_time >= oldest else None
+            pcie = end.pcie_errors if end.pcie_time >= oldest else None
+            time = min(end.module_time if module else end.phy_time, end.phy_time if phy else end.module_time)
+            read.append((port, ports.place(fabric, name, port), module, phy, pcie, time if module or phy else None))
+            times.update((end.module_time, end.phy_time, end.pcie_time, end.counted))
+            with_light += bool(module and module.receive_dbm and module.medium is not Medium.COPPER)
+            with_errors += end.counted >= oldest
+    span = (
+        max((time for time in times if time < oldest), default=-math.inf),
+        min((time for time in times if time >= oldest), default=math.inf),
+    )
+    row = tuple(field for port, place, *readings in read for field in (port, *place, *readings))
+    blocks = before.blocks if before and before.read == row else _lines(read, detail=detail)
+    return _Device(version, span, (len(read), with_light, with_errors), row, blocks)
+
+
+def _lines(read: Sequence[_Read], *, detail: bool) -> dict[Family, Block]:
+    lines: defaultdict[str, list[str]] = defaultdict(list)
+    for port, place, module, phy, pcie, time in read:
+        names = families.HEALTH[port.scope, "health_timestamp_seconds"].labels
+        own = pairs_text(names, ports.labels(port.device, port, place))
         for name, more, value in itertools.chain(
             [("health_timestamp_seconds", (), time and round(time))],
             _of_module(module, detail=detail) if module else (),
             _of_phy(phy, detail=detail) if phy else (),
-            _of_pcie(pcie) if pcie and port.end.scope is Scope.NIC_PORT else (),
+            _of_pcie(pcie) if pcie and port.scope is Scope.NIC_PORT else (),
         ):
             if value is not None:
-                added = families.HEALTH[port.end.scope, name].labels[len(names) :] if more else ()
-                ending = f",{label_text(added, more)[1:]}" if more else "}"
-                lines[name].append(f"{_START},{own}{ending} {value!r}\n")
-    of_device = {families.HEALTH[read[0][0].end.scope, name]: own for name, own in lines.items()}
-    return {family: (f"{family.name}{device}".encode(), "".join(own).encode()) for family, own in of_device.items()}
+                added = f",{pairs_text(families.HEALTH[port.scope, name].labels[len(names) :], more)}" if more else ""
+                lines[name].append(f"{{{own}{added}}} {value!r}\n")
+    of_device = {families.HEALTH[read[0][0].scope, name]: own for name, own in lines.items()}
+    return {family: pack(family.name.join(["", *own]).encode()) for family, own in of_device.items()}
 
 
 def _of_module(module: Module, *, detail: bool) -> _Values:

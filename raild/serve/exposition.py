@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 
+from raild.serve.blocks import Block, pack
 from raild.serve.families import Family
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -11,9 +12,7 @@ Label = str | int | None
 Sample = tuple[Family, tuple[Label, ...], float]
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-
-
-# A piece holds about this many series.
+# A piece holds at most this many series.
 _PIECE = 2000
 
 
@@ -21,31 +20,42 @@ def escape(value: Label) -> str:
     return str(value).translate(_ESCAPES)
 
 
-@functools.lru_cache(maxsize=1 << 15)
-def _pair(name: str, value: Label) -> str:
-    return "" if value is None else f'{name}="{escape(value)}",'
+def pairs_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:
+    """A label whose value is None is left out."""
+    pairs = [f'{name}="{value!s}"' for name, value in zip(names, values, strict=True) if value is not None]
+    text = ",".join(pairs)
+    # Hardly any value needs escapes, and one look at the whole costs far less than one at each.
+    if text.count('"') == 2 * len(pairs) and "\\" not in text and "\n" not in text:
+        return text
+    return ",".join(f'{name}="{escape(value)}"' for name, value in zip(names, values, strict=True) if value is not None)
 
 
 def label_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:
-    """A label whose value is None is left out."""
-    assert len(names) == len(values)
-    # Jobs that have ended would fill the cache.
-    pairs = "".join(map(_pair.__wrapped__ if "job_id" in names or "jobs" in names else _pair, names, values))
-    return f"{{{pairs[:-1]}}}" if pairs else ""
+    return f"{{{pairs}}}" if (pairs := pairs_text(names, values)) else ""
 
 
 def header(family: Family) -> str:
     return f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.type}\n"
 
 
+@functools.cache
+def header_block(family: Family) -> Block:
+    return pack(header(family).encode())
+
+
 def render(samples: Iterable[Sample]) -> Iterator[bytes]:
-    """Yield the text in pieces that each take a moment. Some of them are empty."""
-    lines: dict[Family, list[str]] = {}
-    for number, (family, labels, value) in enumerate(samples):
-        (lines.get(family) or lines.setdefault(family, [header(family)])).append(
-            f"{family.name}{label_text(family.labels, labels)} {+value!r}\n"
-        )
-        if number % _PIECE == 0:
-            yield b""
+    """Yield the text in pieces, each of one family."""
+    lines: dict[str, list[str]] = {}
+    last_names = last_labels = None
+    for family, labels, value in samples:
+        # Neighbouring samples are often of one thing.
+        if labels is not last_labels or family.labels != last_names:
+            last_names, last_labels, text = family.labels, labels, label_text(family.labels, labels)
+        name = family.name
+        (lines.get(name) or lines.setdefault(name, [header(family)])).append(f"{name}{text} {+value!r}\n")
     for own in lines.values():
         yield from ("".join(own[start : start + _PIECE]).encode() for start in range(0, len(own), _PIECE))
+
+
+def packed(samples: Iterable[Sample]) -> list[Block]:
+    return list(map(pack, render(samples)))

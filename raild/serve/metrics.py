@@ -1,11 +1,9 @@
 """This module turns a report into samples."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from urllib.parse import quote
-from weakref import WeakKeyDictionary
 
 from raild import __version__
 from raild.api import node_fitness, nodes
@@ -21,34 +19,53 @@ from raild.engine.silences import covers
 from raild.formats import finding_document
 from raild.formats.wording import jobs_phrase, mounts_phrase
 from raild.model import signals
-from raild.model.fabric import Fabric, Link, Nic, Rail, Switch, Tier
+from raild.model.fabric import Fabric, Link, Nic, Rail, Switch, Tier, wires_of
 from raild.model.finding import Severity
 from raild.model.grouping import grouped
-from raild.model.observation import Endpoint
 from raild.model.shard import Share
 from raild.serve import cables, exposition, families, ports
+from raild.serve.blocks import Block
 from raild.serve.exposition import Label, Sample
 from raild.serve.families import Family
 from raild.topology.paths import Hop
-
-_map_texts: WeakKeyDictionary[Fabric, dict[Share, list[bytes]]] = WeakKeyDictionary()
+from raild.topology.ranks import Placement
 
 
 def text(report: Report, state: AppState) -> Iterator[bytes]:
-    """Yield the text of /metrics in pieces that each take a moment."""
+    return (block.text for block in blocks(report, state))
+
+
+def blocks(report: Report, state: AppState) -> Iterator[Block]:
+    """Yield the text of /metrics. Blocks are kept from one call for the next, so two must not run at once."""
     fabric, share = report.snapshot.fabric, report.snapshot.share
-    yield from exposition.render(_of_report(report, state))
-    if share not in (texts := _map_texts.setdefault(fabric, {})):
-        pieces = []
-        for piece in exposition.render(_own(share, _map(fabric))):
-            pieces.append(piece)
-            yield b""
-        texts[share] = pieces
-    yield from texts[share]
+    serious = (f for f in report.findings if f.severity is not Severity.INFO and not is_a(f.kind, Class.FORECAST))
+    # Where the order is unknown, so is which of a job's ranks are affected.
+    affected = frozenset((job.job_id, rank) for found in serious for job in found.impact.jobs for rank in job.ranks)
+    yield from exposition.packed(_of_report(report, state))
+    yield from _job_blocks(fabric, share, report.snapshot.placement, affected)
+    yield from _wire_blocks(fabric, share, tuple(map(report.snapshot.readings.link_up, wires_of(fabric.nics.values()))))
+    yield from _map_blocks(fabric, share)
     left_out = {device for device in report.snapshot.readings.fresh if device not in share}
     spared = _healthy_upper_switches(report) if state.lean else set()
     yield from ports.render(report.snapshot, left_out | spared)
     yield from cables.render(report, state, spared)
+
+
+@lru_cache(maxsize=1)
+def _job_blocks(
+    fabric: Fabric, share: Share, placement: Placement, affected: frozenset[tuple[str, int]]
+) -> list[Block]:
+    return exposition.packed(_jobs(fabric, share, placement, affected))
+
+
+@lru_cache(maxsize=1)
+def _wire_blocks(fabric: Fabric, share: Share, states: tuple[bool | None, ...]) -> list[Block]:
+    return exposition.packed(_own(share, _wires(fabric, states)))
+
+
+@lru_cache(maxsize=1)
+def _map_blocks(fabric: Fabric, share: Share) -> list[Block]:
+    return exposition.packed(_own(share, _map(fabric)))
 
 
 def _own(share: Share, samples: Iterable[Sample]) -> Iterable[Sample]:
@@ -76,11 +93,10 @@ def _of_report(report: Report, state: AppState) -> Iterator[Sample]:
     yield from _maintenance(report, state.cluster or None)
     yield from _targets(report)
     yield from _shard(report.snapshot, state.cluster or None)
-    yield from _jobs(report)
     yield from _groups(report)
     yield families.GPU_SECONDS, (), round(report.gpu_seconds)
     yield from ((families.LOST_GPU_SECONDS, (cause,), seconds) for cause, seconds in report.lost_gpu_seconds.items())
-    for samples in (_links, _ratios, virtual_rail_samples, nvlink_samples, wait_samples):
+    for samples in (_verdicts, _ratios, virtual_rail_samples, nvlink_samples, wait_samples):
         yield from _own(report.snapshot.share, samples(report))
 
 
@@ -117,18 +133,12 @@ def of_daemon(state: AppState) -> Iterator[Sample]:
 
 def _text(*values: Label) -> tuple[Label, ...]:
     """Keep these labels in the series, as empty text where they do not apply."""
-    return tuple("" if value is None else value for value in values)
+    return tuple(["" if value is None else value for value in values])
 
 
-@lru_cache(maxsize=1)
-def _wires(fabric: Fabric) -> dict[Endpoint, list[tuple[Link, tuple[Label, ...]]]]:
-    """Return each link with its labels, by NIC."""
-
-    def labels(nic: Nic, link: Link) -> tuple[Label, ...]:
-        unit = fabric.nodes[nic.node].unit
-        return *_text(nic.node, nic.hca, link.lower.nic_port, nic.rail, unit, link.switch, link.port), nic.plane
-
-    return {nic.endpoint: [(link, labels(nic, link)) for link in nic.links] for nic in fabric.nics.values()}
+def _wire_labels(fabric: Fabric, nic: Nic, link: Link) -> tuple[Label, ...]:
+    unit = fabric.nodes[nic.node].unit
+    return *_text(nic.node, nic.hca, link.lower.nic_port, nic.rail, unit, link.switch, link.port), nic.plane
 
 
 def _leaf_labels(leaf: Switch) -> tuple[Label, ...]:
@@ -155,11 +165,11 @@ def _map(fabric: Fabric) -> Iterator[Sample]:
                 yield families.NIC_PCIE_LANES, of_nic, own.width
             if own.speed_gts:
                 yield families.NIC_PCIE_SPEED, of_nic, own.speed_gts * 1e9
-        yield from ((families.LINK_INFO, labels, 1) for _, labels in _wires(fabric)[nic.endpoint])
+        yield from ((families.LINK_INFO, _wire_labels(fabric, nic, link), 1) for link in nic.links)
 
 
-def _links(report: Report) -> Iterator[Sample]:
-    fabric, readings = report.snapshot.fabric, report.snapshot.readings
+def _verdicts(report: Report) -> Iterator[Sample]:
+    fabric = report.snapshot.fabric
     for name, leaf_up in report.leaf_up.items():
         yield families.LEAF_UP, _leaf_labels(fabric.switches[name]), leaf_up
     for name, fitness in node_fitness.judge(report).items():
@@ -168,22 +178,24 @@ def _links(report: Report) -> Iterator[Sample]:
     for capacity in report.snapshot.audit.capacities:
         if capacity.ratio:
             yield families.LEAF_SUBSCRIPTION, _leaf_labels(capacity.leaf), round(capacity.ratio, 4)
-    for link, labels in itertools.chain.from_iterable(_wires(fabric).values()):
-        if (up := readings.link_up(link)) is not None:
-            yield families.LINK_UP, labels, up
+
+
+def _wires(fabric: Fabric, link_states: Iterable[bool | None]) -> Iterator[Sample]:
+    """`link_states` says whether each link of each NIC is up."""
+    is_up = dict(zip((link.lower for link in wires_of(fabric.nics.values())), link_states, strict=True))
+    for nic in fabric.nics.values():
+        for link in nic.links:
+            if (up := is_up[link.lower]) is not None:
+                yield families.LINK_UP, _wire_labels(fabric, nic, link), up
     for rail, nics in fabric.rails.items():
-        states = Counter(readings.link_up(link) for nic in nics for link in nic.links)
+        states = Counter(is_up[link.lower] for link in wires_of(nics))
         yield families.RAIL_LINKS_EXPECTED, _rail_labels(rail), states.total()
         if states[True] or states[False]:
             yield families.RAIL_LINKS_UP, _rail_labels(rail), states[True]
             yield families.RAIL_LINKS_DOWN, _rail_labels(rail), states[False]
 
 
-def _jobs(report: Report) -> Iterator[Sample]:
-    fabric, placement, share = report.snapshot.fabric, report.snapshot.placement, report.snapshot.share
-    serious = (f for f in report.findings if f.severity is not Severity.INFO and not is_a(f.kind, Class.FORECAST))
-    # Where the order is unknown, so is which of a job's ranks are affected.
-    affected = {(job.job_id, rank) for finding in serious for job in finding.impact.jobs for rank in job.ranks}
+def _jobs(fabric: Fabric, share: Share, placement: Placement, affected: Container[object]) -> Iterator[Sample]:
     for job_id, ranks in placement.ranks.items():
         if share.partial and not any(node in share for node in placement.nodes[job_id]):
             continue
@@ -195,8 +207,8 @@ def _jobs(report: Report) -> Iterator[Sample]:
         on_rail: dict[int | None, dict[tuple[str, int | None], int | None]] = {}
         for rank, nic in ((r, n) for r in placement.on_gpus[job_id] if r.node in share for n in r.nics):
             on_rail.setdefault(nic.rail, {})[rank.node, rank.gpu] = rank.rank
-            for _, labels in _wires(fabric)[nic.endpoint]:
-                yield families.RANK_INFO, (*_text(job_id, rank.rank, rank.gpu), *labels), 1
+            for link in nic.links:
+                yield families.RANK_INFO, (*_text(job_id, rank.rank, rank.gpu), *_wire_labels(fabric, nic, link)), 1
         for rail, numbers in on_rail.items():
             yield families.JOB_RANKS, _text(job_id, rail), len(numbers)
             if None not in numbers.values() and all(rank.gpu is not None for rank in ranks):

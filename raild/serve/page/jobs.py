@@ -54,12 +54,12 @@ async def view(state: AppState, query: Mapping[str, str]) -> tuple[str, dict[str
     record = await past.history(state, {**span, "job_id": document["job_id"], "links": "0"})
     return "job.html", {
         "job": document,
-        "body": await asyncio.to_thread(_body, _marked(job.lay_out(document), record)),
+        "body": await asyncio.to_thread(lambda: _body(_marked(job.lay_out(document), record))),
         **history.listed(record),
     }
 
 
 async def report(state: AppState, query: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     document: Any = await reports.answer(state, query)
-    body = await asyncio.to_thread(_body, fabric.lay_out(document))
+    body = await asyncio.to_thread(lambda: _body(fabric.lay_out(document)))
     return "report.html", {"body": body, "refresh_seconds": REPORT_REFRESH_SECONDS}

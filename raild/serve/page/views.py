@@ -17,6 +17,7 @@ from raild.api.state import AppState
 from raild.formats import wording
 from raild.model.errors import FormatError, NotFound, RaildError
 from raild.model.names import printable
+from raild.serve.lanes import Lane
 from raild.serve.parameters import route
 
 if TYPE_CHECKING:
@@ -67,8 +68,12 @@ def templates() -> "jinja2.Environment":
     return environment
 
 
-def view(state: AppState, path: str, make: View, *keys: str) -> web.RouteDef:
+def view(lane: Lane, path: str, make: View, *keys: str) -> web.RouteDef:
     async def handle(request: web.Request) -> web.Response:
+        async with lane.turn_of(request):
+            return await write(lane.state, request)
+
+    async def write(state: AppState, request: web.Request) -> web.Response:
         # A form sends its empty fields too.
         query, status = {key: value.strip() for key, value in request.query.items() if value.strip()}, 200
         try:
