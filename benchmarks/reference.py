@@ -24,6 +24,7 @@ from raild.sim import switch as switch_mibs
 from raild.sim.fec import BINS
 from raild.sim.hardware import NIC_BPS, Device, Hca, Port, connect
 from raild.sim.modules import DR4, LANES
+from raild.sim.servers import run_script
 from raild.sim.snmp_agent import COUNTER32, COUNTER64, INTEGER, SEQUENCE, Agent, _decode, _encode
 from raild.sim.traffic import Column
 from raild.sources.node.source import SCRIPT
@@ -216,17 +217,14 @@ async def serve_nodes(nodes, folder):
         report = re.sub(r"(?m)^(.*/hw_counters/)np_cnp_sent.*\n", _MORE_FILES, report)
         return re.sub(r"(?m)^@@ ethtool .*\n", lambda mark: mark[0] + more, report)
 
-    async def answer(node, process):
-        await process.stdin.read()
-        command = process.command
+    async def answer(node, command):
         if " discover " in command or " health " in command:
             report = with_own_serials(node_reports.report(cluster_at(second()), node, command), node)
             # Sweeps are the first node's, and show its boot.
             report = report.replace(f"boot_id\t{node.name}-", f"boot_id\t{nodes[0].name}-")
         else:
             report = swept(command, second() * (" sweep " in command))
-        process.stdout.write(report)
-        process.exit(0)
+        return report
 
     ports = {}
     for node in nodes:
@@ -235,7 +233,7 @@ async def serve_nodes(nodes, folder):
             0,
             server_host_keys=[host_key],
             authorized_client_keys=allowed,
-            process_factory=functools.partial(answer, node),
+            process_factory=functools.partial(run_script, functools.partial(answer, node)),
             gss_host=None,
         )
         ports[node.name] = server.get_port()

@@ -87,6 +87,8 @@ def _ethtool(cluster: Cluster, port: Port) -> str:
 
 def _files(cluster: Cluster, node: Device, discovering: bool) -> Iterator[tuple[str, object]]:
     yield "/proc/sys/kernel/random/boot_id", f"{node.name}-{node.boots}"
+    if discovering:
+        yield "serves", "-"
     for position, hca in enumerate(node.hcas):
         base = f"class/infiniband/{hca.name}"
         yield base, "-"

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,13 +74,29 @@ class Servers(Venue):
             yield
 
     async def _answer(self, device: Device, process: asyncssh.SSHServerProcess[str]) -> None:
-        with contextlib.suppress(asyncssh.Error, ConnectionError):
-            await process.stdin.read()
+        async def report(command: str) -> str:
             self.catch_up()
             # Like a host that has been cut off, it says nothing until it is back.
             while not device.answers:
                 if process.is_closing():
-                    return
+                    raise ConnectionResetError
                 await asyncio.sleep(_LOOK_SECONDS)
-            process.stdout.write(node.report(self.cluster, device, process.command or ""))
-            process.exit(0)
+            return node.report(self.cluster, device, command)
+
+        await run_script(report, process)
+
+
+async def run_script(report: Callable[[str], Awaitable[str]], process: asyncssh.SSHServerProcess[str]) -> None:
+    """Answer one command as the node script does, or with `serve` each that is sent."""
+    with contextlib.suppress(asyncssh.Error, ConnectionError):
+        with contextlib.suppress(asyncssh.SignalReceived):
+            if (command := process.command or "").startswith("sh -s -- serve "):
+                served = itertools.count()
+                process.stdout.write(f"\n@@ ready {next(served)}\n")
+                async for line in process.stdin:
+                    if line.startswith("#? "):
+                        process.stdout.write(f"{await report(line[3:-1])}\n@@ ready {next(served)}\n")
+            else:
+                await process.stdin.read()
+                process.stdout.write(await report(command))
+        process.exit(0)

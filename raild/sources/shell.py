@@ -26,6 +26,9 @@ class Reply(NamedTuple):
 class Shell(Protocol):
     async def run(self, command: str, stdin: str = "") -> Reply: ...
 
+    async def keep(self, command: str, stdin: str) -> None:
+        """Start a loop that takes over later commands with this input, where that costs less."""
+
     def close(self) -> None: ...
 
 
@@ -68,6 +71,9 @@ class LocalShell:
             with contextlib.suppress(PermissionError):
                 process.close()
         return Reply(process.get_returncode(), *map(as_text, outputs.by_descriptor.values()))
+
+    async def keep(self, command: str, stdin: str) -> None:
+        pass
 
     def close(self) -> None:
         pass

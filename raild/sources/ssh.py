@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import asyncssh
 
@@ -20,6 +22,8 @@ MAX_HUNG = 3
 LOST_SECONDS, LONGEST_LOST_SECONDS = 10, 3600
 # The time that a killed command has to end, and between two checks that the host is still there.
 _GRACE_SECONDS = 1
+# A loop has this long to say that it is ready.
+_READY_SECONDS = 3
 
 
 class _Command(asyncssh.SSHClientSession[bytes]):
@@ -52,6 +56,52 @@ class _Command(asyncssh.SSHClientSession[bytes]):
         return Reply(self.channel.get_exit_status(), as_text(self.output), as_text(self.errors))
 
 
+class _Loop(_Command):
+    """A command that runs others, one at a time. It prints a numbered mark at its start and after each."""
+
+    def __init__(self, script: str) -> None:
+        super().__init__()
+        self.script, self.idle = script, False
+        self._served, self._mark = 0, b""
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        super().data_received(data, datatype)
+        if self._mark and (at := self.output.find(self._mark, -len(data) - len(self._mark))) >= 0:
+            del self.output[at:]
+            self._wake(marked=True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.idle = False
+        if self._mark:
+            self._wake(marked=False)
+
+    def _wake(self, *, marked: bool) -> None:
+        self._mark = b""
+        if not self._answered.done():
+            self._answered.set_result(marked)
+
+    async def ask(self, text: str) -> Reply | None:
+        """Return None if it ends without a word, as when sshd closes an idle channel just then."""
+        self.idle, self._mark = False, b"\n@@ ready %d\n" % self._served
+        self._answered: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._served += 1
+        self.output.clear()
+        self.errors.clear()
+        with contextlib.suppress(BrokenPipeError):
+            self.channel.write(text.encode())
+        if not self.ended.done() and await self._answered:
+            reply, self.idle = Reply(0, as_text(self.output), ""), not self.ended.done()
+            self.output.clear()
+            return reply
+        reply = await self.reply("")
+        return reply if reply.output or reply.errors else None
+
+
+_C = TypeVar("_C", bound=_Command)
+_T = TypeVar("_T")
+
+
 class SshShell:
     def __init__(self, address: str, settings: SshSettings) -> None:
         self._host, self._port = split_address(address, 22)
@@ -61,6 +111,7 @@ class SshShell:
         self._tunnel: asyncssh.SSHClientConnection | None = None
         self._connection: asyncssh.SSHClientConnection | None = None
         self._connecting, self._closings = asyncio.Lock(), 0
+        self._loop: _Loop | None = None
         # Each ends when its command does, or the connection.
         self._hung: set[asyncio.Future[Exception | None]] = set()
         # This is how many have been lost with their connection since a command last ended, and when the last was.
@@ -73,29 +124,13 @@ class SshShell:
         if self._too_many_hang():
             raise self._hanging()
         try:
-            connection = await self._connect()
-            try:
-                running = _Command()
-                await connection.create_session(lambda: running, command, encoding=None)
-            except asyncssh.ChannelOpenError:
-                if self._hung and not connection.is_closed():
-                    raise self._hanging() from None
-                raise
-            except asyncio.CancelledError:
-                if hasattr(running, "channel"):
-                    # The command was asked for and may be running. Its end is seen only on a channel that is read.
-                    running.channel.resume_reading()
-                    running.channel.write_eof()
-                    self._abandon(connection, running)
-                else:
-                    # sshd itself has not answered in time. The connection may be dead without TCP knowing it yet.
-                    self._hang_up()
-                raise
-            try:
-                reply = await running.reply(stdin)
-            except asyncio.CancelledError:
-                self._abandon(connection, running)
-                raise
+            connection, loop, reply = await self._connect(), self._loop, None
+            # Any command takes the loop while it is idle, so the loop never costs one of sshd's MaxSessions.
+            if loop and loop.idle and loop.script == stdin:
+                reply = await self._watch(connection, loop, loop.ask(f"#? {command}\n"))
+            if reply is None:
+                running = await self._start(connection, _Command(), command)
+                reply = await self._watch(connection, running, running.reply(stdin))
             if reply.status is None and self._tunnel and self._tunnel.is_closed():
                 raise ConnectionResetError
             self._lost, self._lost_seconds = 0, LOST_SECONDS / 2
@@ -103,6 +138,45 @@ class SshShell:
         except (OSError, asyncssh.Error) as error:
             self._hang_up()
             raise self._explain(error) from None
+
+    async def keep(self, command: str, stdin: str) -> None:
+        """While the loop is busy, and once it has ended or failed to start, each command has a channel of its own."""
+        connection = self._connection
+        if not connection or self._hung or (self._loop and not self._loop.ended.done()):
+            return
+        with contextlib.suppress(OSError, asyncssh.Error, SourceError):
+            loop = self._loop = await self._start(connection, _Loop(stdin), command)
+            try:
+                async with asyncio.timeout(_READY_SECONDS):
+                    await loop.ask(stdin)
+            finally:
+                if not loop.idle:
+                    loop.channel.write_eof()
+
+    async def _start(self, connection: asyncssh.SSHClientConnection, running: _C, command: str) -> _C:
+        try:
+            await connection.create_session(lambda: running, command, encoding=None)
+        except asyncssh.ChannelOpenError:
+            if self._hung and not connection.is_closed():
+                raise self._hanging() from None
+            raise
+        except asyncio.CancelledError:
+            if hasattr(running, "channel"):
+                # The command was asked for and may be running. Its end is seen only on a channel that is read.
+                running.channel.resume_reading()
+                self._abandon(connection, running)
+            else:
+                # sshd itself has not answered in time. The connection may be dead without TCP knowing it yet.
+                self._hang_up()
+            raise
+        return running
+
+    async def _watch(self, connection: asyncssh.SSHClientConnection, running: _Command, reply: Awaitable[_T]) -> _T:
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            self._abandon(connection, running)
+            raise
 
     def _explain(self, error: OSError | asyncssh.Error) -> SourceError:
         where = f"{self._host}:{self._port}"
@@ -130,6 +204,7 @@ class SshShell:
                 connection.set_keepalive(0)
 
         with contextlib.suppress(OSError):
+            command.channel.write_eof()
             command.channel.kill()
         # The silence may instead be that of a connection that is dead without TCP knowing it yet.
         connection.set_keepalive(_GRACE_SECONDS, 3)
@@ -180,6 +255,7 @@ class SshShell:
             self._jump.leave(self)
 
     def _hang_up(self) -> None:
+        self._loop = None
         if self._connection:
             self._connection.abort()
             self._connection = None

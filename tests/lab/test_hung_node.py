@@ -225,6 +225,8 @@ async def test_other_commands_are_remembered_when_the_connection_is_lost(node):
 async def test_commands_count_though_the_deadline_comes_before_sshd_confirms_them(node, monkeypatch):
     node.start(FORCED)
     source = node.source()
+    # It then keeps no loop, so each sweep opens a channel.
+    source.read_once = True
     await source.discover()
     node.stick_a_file()
     opened = _Command.connection_made

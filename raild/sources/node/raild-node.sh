@@ -8,9 +8,10 @@
 #   sweep SYSFS [hca=NAME@PORT]... [skip=NAME[@COUNTER]]... [net=NAME]... [pci=ADDRESS]... [ethtool] [queue_pairs]
 #   nvlink SYSFS
 #   health SYSFS [pci=ADDRESS]... [net=NAME]... [module=[ADDRESS]@[NAME]]...
+#   serve SYSFS
 #
 # raild sends this file to `sh -s -- VERB ...`. Installed as a key's forced command, it takes
-# the same words from SSH_ORIGINAL_COMMAND and ignores what is sent.
+# the same words from SSH_ORIGINAL_COMMAND and never runs what is sent.
 #
 # Output is in parts. Each starts with "@@ PART UPTIME [SUBJECT]"; files print as PATH<tab>VALUE.
 # The last part is "end", and its subject is the version of this format.
@@ -98,6 +99,7 @@ discover() {
     part sysfs
     show /proc/sys/kernel/hostname /proc/sys/kernel/random/boot_id
     printf 'login\t%s\n' "${SSH_CONNECTION-}"
+    ! can_serve || printf 'serves\t-\n'
     for hca in class/infiniband/*; do
         resolve "$hca/device" "$hca/device/physfn"
         show "$hca/node_guid" "$hca/sys_image_guid" "$hca/parent" "$hca/device/numa_node"
@@ -367,11 +369,40 @@ health() {
     fi 2>/dev/null
 }
 
+# A forced command has to find its own file again.
+can_serve() {
+    [ -n "$can_limit" ] && { [ -z "$forced" ] || grep -q '^serve() {$' "$0" 2>/dev/null; }
+}
+
+# Takes each line of input that starts with "#? " as a forced command takes its words, which spares the node a login
+# shell for each. It ends with its input, after five idle minutes, or with a command that fails.
+serve() {
+    can_serve || exit 2
+    # All that it starts inherits this copy of the output. So the channel lasts as long as anything hangs.
+    exec 6>&1
+    served=0 said=
+    while printf '%s\n@@ ready %s\n' "$said" $served; do
+        # The limit on memory is for a line that never ends.
+        request=$(ulimit -v 262144 2>/dev/null; exec timeout 300 grep -m 1 '^#? ') || exit 0
+        said=$(
+            export SSH_ORIGINAL_COMMAND="${request#???}"
+            exec </dev/null
+            # The file is read anew, so a copy that has been replaced is not run again.
+            [ -z "$forced" ] || exec /bin/sh "$0"
+            main
+        ) || exit
+        served=$((served + 1))
+    done
+    exit 0
+}
+
 main() {
     PATH=$PATH:/usr/sbin:/sbin:/usr/local/sbin
     LC_ALL=C
     export LC_ALL
+    forced=
     if [ $# -eq 0 ]; then
+        [ -n "$served" ] || forced=1
         set -f
         command=${SSH_ORIGINAL_COMMAND-}
         # shellcheck disable=SC2086
@@ -386,9 +417,9 @@ main() {
         esac
     done
     case ${1-}:${2-} in
-    discover:/* | probe:/* | minors:/* | sweep:/* | nvlink:/* | health:/*) ;;
+    discover:/* | probe:/* | minors:/* | sweep:/* | nvlink:/* | health:/* | serve:/*) ;;
     *)
-        echo "raild-node: usage: discover|probe|minors|sweep|nvlink|health SYSFS [WORD]..." >&2
+        echo "raild-node: usage: discover|probe|minors|sweep|nvlink|health|serve SYSFS [WORD]..." >&2
         exit 2
         ;;
     esac
@@ -398,12 +429,14 @@ main() {
     give_up= stop_listing= hca=
     can_limit=$(command -v timeout)
     can_lock=${can_limit:+$(command -v flock)}
+    [ "$verb" != serve ] || serve
     if ! cd "$root" 2>/dev/null; then
         echo "raild-node: $root is not a directory; check the sysfs setting" >&2
         exit 2
     fi
-    "$verb"
+    "$verb" </dev/null
     part end 2
 }
 
-main "$@" </dev/null
+served=
+main "$@"

@@ -1,4 +1,4 @@
-"""Sweeps one node: one command over one kept connection. Others read its NVLinks and its link health."""
+"""Sweeps one node: one command, which a loop on the node usually takes. Others read its NVLinks and its link health."""
 
 import asyncio
 import contextlib
@@ -105,6 +105,8 @@ class NodeSource(Source):
             # nvidia-smi is slow and can hang on a sick GPU, so it runs only where sysfs does not tell.
             if shows_affinity(inventory) or not self._parts.nvidia_smi:
                 break
+        if "serves" in report.files and not self.read_once:
+            await self._shell.keep(f"sh -s -- serve {self._sysfs}", SCRIPT)
         if self._parts.nvidia_smi and found.may_have_nvidia and inventory.gpus and not report.outdated:
             inventory = await self._with_minors(inventory)
         self._refusals.compute = {hca.name for hca in inventory.hcas if beside_gpu(hca)}
