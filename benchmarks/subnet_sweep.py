@@ -30,12 +30,13 @@ async def compare(folder, subnet, text):
     engine.apply(Configured(config.declared, (poller.target,), 600))
     lids = re.findall(r"(?m)^Switch.* lid (\d+)", subnet.run("ibnetdiscover"))
     commands = "".join(f"{flags} {lid}\n" for lid in lids for flags in ("-x -a -l", "-a -l"))
-    own, bare, listing = [], [], []
+    own, bare, listing, cpu = [], [], [], []
     async with poller:
         await poller.poll()
         for _ in range(ROUNDS):
-            began = time.monotonic()
+            began, used = time.monotonic(), time.process_time()
             await poller.poll()
+            cpu.append(time.process_time() - used)
             own.append(time.monotonic() - began)
             fresh = engine.evaluate(time.monotonic(), time.time()).snapshot.readings.fresh.values()
             read = [r for readings in fresh for r in readings if signals.TRANSMIT_BYTES in r.layout.of_signal]
@@ -44,7 +45,8 @@ async def compare(folder, subnet, text):
             listing.append(seconds_of(f"{need('iblinkinfo')[0]} -l --switches-only"))
     ratio = statistics.median(a / b for a, b in zip(own, bare, strict=True))
     sweep, commands, links = map(statistics.median, (own, bare, listing))
-    return f"{sweep:.1f} s against {commands:.1f} s: {ratio:.2f}. Its iblinkinfo alone takes {links:.1f} s."
+    parts = f"Its iblinkinfo alone takes {links:.1f} s, and raild's process {statistics.median(cpu):.1f} CPU-seconds."
+    return f"{sweep:.1f} s against {commands:.1f} s: {ratio:.2f}. {parts}"
 
 
 def seconds_of(command, stdin=""):
@@ -62,7 +64,7 @@ def main():
             os.chdir(folder)
             os.environ |= subnet.env
             for name, text in SETTINGS.items():
-                print(f"With {name}, {asyncio.run(compare(folder, subnet, text))}")
+                print(f"With {name}, {asyncio.run(compare(folder, subnet, text))}", flush=True)
 
 
 if __name__ == "__main__":
