@@ -82,6 +82,11 @@ def test_only_wanted_lines_are_parsed_whatever_their_labels_hold():
     assert exposition.parse(text, "a") == [("a", {"b": '}\\" c=\\"', "c": "d"}, 1000), ("a", {}, 3)]
 
 
+def test_lines_of_an_unwanted_name_hide_no_wanted_one():
+    text = 'a{x="1"} 1\na{x="2"} 2\nab{x="1"} 3\na{x="3"} 4\nab 5\nabc{} 6\nab{} 7'
+    assert [sample.value for sample in exposition.parse(text, "ab")] == [3, 5, 7]
+
+
 def test_a_failed_collector_leaves_the_nics_unknown_and_on_the_map():
     page = discovered(ACTIVE)
     page.text = line("node_scrape_collector_success", 0, collector="infiniband")

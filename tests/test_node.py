@@ -97,6 +97,16 @@ async def test_tree_of_symbolic_links(tree):
     assert (node.wire("mlx5_0", "1", *LINK), node.wire("mlx5_0", "2", *LINK)) == ([1, 12.5e9], [0, None])
 
 
+async def test_sweeps_share_their_keys_until_these_change(tree):
+    tree.hca("mlx5_0", "eth0", files={"hw_counters/out_of_sequence": 1})
+    node, seen = await Node().read(tree), []
+    for count in (2, 3, 2**32):
+        tree.write("class/infiniband/mlx5_0/ports/1/hw_counters/out_of_sequence", count)
+        seen.append((await node.sweep()).observation)
+        assert count in seen[-1].values[seen[-1].valid]
+    assert seen[0].keys is seen[1].keys != seen[2].keys
+
+
 async def test_virtual_function_counts_toward_its_parent(tree):
     tree.tool("rdma", json.dumps([{"ifname": name, "type": "RC", "state": "RTS"} for name in ("mlx5_0", "mlx5_4")]))
     node = await unpacked(tree, "rdma_exporter-vf")

@@ -23,13 +23,17 @@ class Sample(NamedTuple):
 
 @functools.cache
 def _lines(names: str) -> re.Pattern[str]:
-    return re.compile(rf"\n(?P<name>{names})(?P<labels>\{{.*\}})? +(?P<value>\S+)")
+    """The lines of one name stand together, so an unwanted name is compared with the many wanted ones only once."""
+    unwanted = rf"(?!(?:{names})\{{)(?P<other>\w++\{{).*+(?:\n(?P=other).*+)*+"
+    return re.compile(rf"\n(?!#)(?:{unwanted}|(?P<name>{names})(?P<labels>\{{.*\}})? +(?P<value>\S+))")
 
 
 def parse(text: str, names: str) -> list[Sample]:
     """Return the series whose names match a pattern. A line that cannot be read loses only itself."""
     samples = []
     for match in _lines(names).finditer(f"\n{text}"):
+        if not match["name"]:
+            continue
         try:
             samples.append(Sample(match["name"], dict(_LABEL.findall(match["labels"] or "")), float(match["value"])))
         except ValueError:

@@ -1,5 +1,6 @@
 """The GPUs of a node and their NVLinks, from `nvidia-smi -q`, `nvidia-smi nvlink -s` and `nvidia-smi nvlink -e`."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,7 +76,13 @@ def _errors(lines: list[str]) -> dict[str, dict[int, int]]:
                 unknown.add(kind)
             elif value is not None:
                 counts.setdefault(kind, {})[int(link[1])] = value
-    return {kind: links for kind, links in counts.items() if kind not in unknown}
+    return {kind: _shared(tuple(links.items())) for kind, links in counts.items() if kind not in unknown}
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _shared(counts: tuple[tuple[int, int], ...]) -> dict[int, int]:
+    """Most GPUs have no errors on any link, so they keep one table between them."""
+    return dict(counts)
 
 
 def _devices(text: str) -> Iterator[tuple[str, dict[str, str]]]:

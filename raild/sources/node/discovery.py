@@ -17,6 +17,7 @@ from raild.sources.node.report import PCI_ADDRESS, Report
 _NVIDIA = "0x10de"
 GPU_VENDORS = (_NVIDIA, "0x1002", "0x1da3")
 _INFINIBAND_CLASS = "0x0207"
+_GID = re.compile(rf"{folder('([^/]+)')}/ports/\d+/gids/\d+")
 
 
 class Discovery:
@@ -25,6 +26,8 @@ class Discovery:
         self._files = report.files
         self.adapters = Adapters(report, before, management)
         self.devices = self.adapters.devices
+        gids = (_GID.fullmatch(path) for path in self._files if "/gids/" in path)
+        self._gid_texts = grouped((gid[1], self._files[gid[0]]) for gid in gids if gid)
 
     @property
     def may_have_nvidia(self) -> bool:
@@ -85,8 +88,7 @@ class Discovery:
         return self._files.get(f"{folder(device.name)}/ports/1/link_layer", "InfiniBand" if by_class else "")
 
     def _gids(self, hca: str) -> list[ipaddress.IPv6Address]:
-        pattern = re.compile(rf"{re.escape(folder(hca))}/ports/\d+/gids/\d+")
-        texts = (text for path, text in self._files.items() if pattern.fullmatch(path))
+        texts = self._gid_texts.get(hca, ())
         gids = (ipaddress.IPv6Address(t) for t in texts if re.fullmatch(r"([0-9a-f]{4}:){7}[0-9a-f]{4}", t))
         # Unused entries are zero after the prefix.
         return [gid for gid in gids if int(gid) % 2**64]
@@ -114,8 +116,8 @@ class Discovery:
         for device in self.devices:
             link = f"{folder(device.name)}/device"
             link = link if link in self._files else pci_folder(device.pci)
-            if self._report.pci_path(link):
-                distances[device.name] = tuple(pci_distance(gpu, self._place(link)) for gpu in gpus)
+            if (place := self._place(link)).path:
+                distances[device.name] = tuple(pci_distance(gpu, place) for gpu in gpus)
         return addresses, addresses, distances
 
 

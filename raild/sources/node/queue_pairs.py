@@ -1,6 +1,5 @@
 """When a node's queue pairs are listed, and what the last listing said. On mlx5 each costs a firmware command."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from raild.formats.hosts import rdma
@@ -17,7 +16,7 @@ class QueuePairs:
         self._period = FEWEST_SWEEPS
         # The sweeps since the last listing was asked for.
         self._age = MOST_SWEEPS
-        self._counts: dict[str, Counter[str]] = {}
+        self._counts: dict[str, dict[str, int]] = {}
         self.gaps: tuple[str, ...] = ()
 
     @property
@@ -39,15 +38,17 @@ class QueuePairs:
                 if report.has("queue_pairs", f"{name}@{number}")
             }
             if found and None not in found.values():
-                self._counts[device.name] = by_state = Counter[str]()
+                by_state = self._counts[device.name] = {}
                 for own, counts in found.items():
-                    by_state.update({state: n for (link, state), n in (counts or {}).items() if link == own})
+                    for (link, state), count in (counts or {}).items():
+                        if link == own:
+                            by_state[state] = by_state.get(state, 0) + count
         self.gaps = tuple(report.gaps)
         if report.part_seconds.get("queue_pairs", 0) < SLOW_SECONDS:
             self._period = FEWEST_SWEEPS
         else:
             self.gaps += (f"listing queue pairs is slow, so it is done only once in {self._period} sweeps",)
 
-    def of(self, device: Device) -> Counter[str] | None:
+    def of(self, device: Device) -> dict[str, int] | None:
         """Return its queue pairs by state; None if they are not known, or were counted too long ago."""
         return self._counts.get(device.name) if self._age < FEWEST_SWEEPS else None

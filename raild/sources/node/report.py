@@ -17,10 +17,12 @@ TOO_OLD = "the node's copy of raild-node.sh is too old; replace it with the one 
 
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
+_HOST_BRIDGE = re.compile(r"pci[0-9a-f]+:[0-9a-f]+")
 _MARK = re.compile(r"\n@@ (\w+) (\d{1,12}(?:\.\d+)?) ?(\S*)$", re.MULTILINE)
 _FAILURE = re.compile(r"^@! (.*)$", re.MULTILINE)
 _STATE = re.compile(r"(?:\d: )?(ACTIVE|DOWN|INIT|ARMED)")
 _RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec")
+_PLAIN = bytes(range(0x20, 0x7F))
 
 _T = TypeVar("_T")
 
@@ -46,9 +48,9 @@ class Report:
             spent = self.part_seconds.get(mark[1], 0) + float(following[2]) - float(mark[2])
             self.part_seconds[mark[1]] = round(spent, 2)
         listing = self._parts.get(("sysfs", ""), "")
-        lines = (line.partition("\t") for line in listing.split("\n"))
+        lines = [line.partition("\t") for line in listing.split("\n")]
         self.files = {path: value.strip() for path, tab, value in lines if tab}
-        if not "".join([*self.files, *self.files.values()]).isprintable():
+        if "".join([*self.files, *self.files.values()]).encode(errors="surrogatepass").translate(None, _PLAIN):
             self.files = {printable(path): printable(value) for path, value in self.files.items()}
         self.boot = self.files.get("/proc/sys/kernel/random/boot_id", "")
 
@@ -90,7 +92,7 @@ class Report:
     def pci_path(self, link: str) -> tuple[str, ...]:
         """Return the steps from the root of the PCI tree to where a link leads; none if that is no PCI function."""
         steps = self.files.get(link, "").split("/")
-        start = next((i for i, step in enumerate(steps) if re.fullmatch(r"pci[0-9a-f]+:[0-9a-f]+", step)), 0)
+        start = next((i for i, step in enumerate(steps) if _HOST_BRIDGE.fullmatch(step)), 0)
         return tuple(steps[start:]) if PCI_ADDRESS.fullmatch(steps[-1]) else ()
 
     def link(self, port: str | None, interface: str | None) -> tuple[bool | None, int | None]:
