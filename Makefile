@@ -14,10 +14,10 @@ test:
 	$(MAKE) --jobs 3 lint programs
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
-# The figures of docs/performance.md. It takes half an hour, on a machine that is doing nothing else.
+# The figures of docs/performance.md. It takes an hour, on a machine that is doing nothing else.
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -W ignore -m benchmarks.scale
-	$(BIN)/python -W ignore -m benchmarks.scale 32 --lean
+	$(BIN)/python -W ignore -m benchmarks.engine
 	$(BIN)/python -W ignore -m benchmarks.crowd
 	$(BIN)/python -W ignore -m benchmarks.recording
 	$(BIN)/python -W ignore -m benchmarks.snmp_cost

@@ -24,6 +24,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks import scale
+from benchmarks.recording import later
 from benchmarks.reference import GPUS, NODES, wire
 from benchmarks.scale import INTERVAL, cpu_seconds, peak_megabytes, stalls
 from raild.config.main import load
@@ -48,7 +49,8 @@ async def record(folder, targets):
     for kind in ("switch", "node"):
         source = next(spec for spec, target in specs.items() if target.kind == kind).source()
         await source.discover()
-        first = await source.sweep()
+        # By the last of these, the priorities that are not in use rest.
+        *_, first = [await source.sweep() for _ in range(3)]
         await asyncio.sleep(4)
         last = await source.sweep()
         rates = (last.values - first.values) / (last.time - first.time) * [key.signal.counter for key in last.keys]
@@ -92,7 +94,7 @@ class Replayed(Source):
             raise SourceError("no SNMP reply")
         values = seen.values + (self._rates * (now - seen.time)).astype(np.uint64)
         values[self._uncabled + (self._lost if dead else [])] = 0
-        return replace(seen, target=self.target, values=values, time=now, received=now)
+        return replace(later(seen, values, now), target=self.target)
 
     async def links(self):
         return await self.sweep()

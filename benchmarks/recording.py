@@ -45,6 +45,12 @@ def timed(what):
     spent[what] += time.process_time() - began
 
 
+def later(seen, values, now):
+    """Return the answer with these values, as it would be at that time."""
+    times = None if seen.times is None else seen.times + (now - seen.time)
+    return replace(seen, values=values, time=now, received=now, times=times)
+
+
 async def sample(folder, targets):
     """Return for switches and for nodes the CPU of one poll, one answer, and how much its counters grow a second."""
     (folder / "raild.yml").write_text(json.dumps(targets))
@@ -77,7 +83,7 @@ def measure(folder, units, samples):
         now = sweep * INTERVAL
         for at, seen in enumerate(answers):
             grown = samples[seen.target.kind][2] * INTERVAL * chance.uniform(0.5, 1.5, len(seen.keys))
-            answers[at] = replace(seen, values=seen.values + grown.astype(np.uint64), time=now, received=now)
+            answers[at] = later(seen, seen.values + grown.astype(np.uint64), now)
         setup = [Configured(declared, tuple(event.source for event in found), INTERVAL), *found]
         events = [*(found[sweep - 1 :: FILE_INTERVALS] if sweep else setup), *map(Polled, answers)]
         with timed("engine"):

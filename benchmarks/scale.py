@@ -178,7 +178,8 @@ def measure(folder, units, options, variant):
             mapped, outline = time.monotonic() - began, raild.api("status")["fabric"]
             assert (outline["nodes"], outline["leaves"], outline["rails"]) == (units * NODES, units * GPUS, GPUS)
             scrapes, pids = Scrapes(raild), family(pid)
-            scrapes.make(options.warm_up)
+            # The release reads no modules.
+            scrapes.make(min(options.warm_up, 4) if variant == "released" else options.warm_up)
             before, since = list(map(cpu_seconds, pids)), time.monotonic()
             with stalls(raild) as waits:
                 measured = scrapes.make(options.sweeps)
