@@ -165,10 +165,11 @@ async def test_daemon_finds_it_and_why_clears_the_network(tmp_path):
     servers = Servers(stage.cluster, tmp_path)
     async with servers.running(), watching(tmp_path, {"interval": 0.2} | servers.targets) as daemon:
         stage.strike()
+        # A pause of a busy machine would be a gap in the whole run, so the question is about the present.
         answer = {}
         while answer.get("verdict") != "not_network" or not answer["exclude"]:
             await daemon.site.changed.wait()
             await until(daemon, lambda report: any(f.kind == "nvlink_degraded" for f in report.findings))
-            answer = await past.why(daemon.site, {"job_id": "4242"})
+            answer = await past.why(daemon.site, {"job_id": "4242", "at": "now"})
     assert answer["summary"] == "job 4242 is hit by an NVLink fault: GPU 1 of gpu002 is short of NVLinks"
     assert (answer["exclude"], answer["findings"][0]["impact"]["jobs"][0]["ranks"]) == ("gpu002", (3,))
