@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -287,6 +288,21 @@ def test_chart_has_the_shipped_rules_and_dashboards_and_restarts_on_a_change(clu
     assert before["checksum/config"] != after["checksum/config"]
     refused = helm(cluster, "template", "--set", "config.traps.snmp.community=hunter2", check=False).stderr
     assert "community_file" in refused and "hunter2" not in refused
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [
+        ("--set=drain.enable=true", "enable"),
+        ("--set-string=drain.enabled=false", "boolean"),
+        ("--set-json=image.tag=20261231", "tag"),
+        ("--set=ingress.host=https://raild.example", "host"),
+        ("--set=existingSecret=", "set existingSecret"),
+    ],
+)
+def test_chart_refuses_a_wrong_value(tmp_path, option, named):
+    refused = helm(SimpleNamespace(folder=tmp_path), "template", option, check=False)
+    assert refused.returncode and named in refused.stderr.partition("Error")[2]
 
 
 def test_drain_cordons_so_that_the_next_pod_lands_on_a_good_node(cluster, release, tmp_path):

@@ -88,6 +88,9 @@ http{{ if .Values.https }}s{{ end }}://{{ include "raild.name" . }}.{{ .Release.
 {{- if contains "PRIVATE KEY" (toJson (list $config .Values.files)) }}
 {{- fail "config or files has a private key, which a ConfigMap would show; put it in existingSecret" }}
 {{- end }}
+{{- if and (not .Values.existingSecret) (regexMatch "\"(/etc/raild/)?secrets/" (toJson $config)) }}
+{{- fail "config names a file in secrets/, so set existingSecret to the Secret that has it" }}
+{{- end }}
 {{- $_ := merge $config (dict "listen" ":17245" "state_dir" "/var/lib/raild/state" "external_url" (include "raild.url" .)) }}
 {{- if include "raild.readsJobs" . }}
 {{- $_ := set $config.jobs.kubernetes "drain_ledger" (printf "%s/%s-drain" .Release.Namespace (include "raild.name" .)) }}
