@@ -16,8 +16,9 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from raild.api import documents
-from raild.collect.workers import channel, pool, worker
+from raild.api import documents, node_fitness
+from raild.collect.poller import Outlet
+from raild.collect.workers import channel, messages, pool, worker
 from raild.model import signals
 from raild.model.events import Failed
 from raild.model.observation import Key, Observation, Target, switch_port
@@ -155,12 +156,32 @@ def test_worker_that_keeps_dying_is_blindness_and_one_restart_is_not():
         del rig.run(intervals)._poll
         return rig
 
-    assert without_worker(Rig().run(2), 7).run(3).kinds_ever == []
+    once = without_worker(Rig().run(2), 7).run(3)
+    assert once.kinds_ever == []
+    assert {own.state for own in node_fitness.judge(once.report).values()} == {"fit"}
     rig = Rig().run(2)
     for _ in range(4):
         without_worker(rig, 3).run(1)
     assert (rig.kinds_ever, rig.finding.reason) == (["monitor_blind"], "worker")
     assert rig.run(3).kinds == []
+
+
+async def test_target_whose_turn_is_far_off_does_not_pass_for_a_dead_worker(monkeypatch):
+    monkeypatch.setattr(worker, "HEARTBEAT_SECONDS", 0.001)
+    monkeypatch.setattr(worker, "STEADY_BEATS", 3)
+    monkeypatch.setattr(worker, "_kill", lambda _: None)
+    engine = Rig().run(2).engine
+    back, heard = worker.Worker(0, engine.plan), {}
+    outlet = Outlet(lambda event: heard.update({event.target.name: event}), bool, lambda _: None)
+    slow, quick = (worker.RemotePoller(back, None, Target(name, "snmp", "switch"), outlet) for name in "ab")
+    for poller in (slow, quick):
+        back.add(poller, 0)
+    back._lose_all("does not answer")
+    back._trouble = ""
+    back._hear(messages.Heard(quick.number, Failed(quick.target, 0, "no reply")))
+    assert heard["a"].no_worker
+    await back._watch(None)
+    assert (heard["a"].no_worker, heard["a"].pending, heard["b"].error) == (False, True, "no reply")
 
 
 async def test_channel_keeps_the_identity_of_what_repeats_and_lets_go_of_the_rest():

@@ -33,8 +33,11 @@ def doubt(report: Report) -> str:
     """Say why no node can be judged, if that is so."""
     if not report.ready:
         return "raild is starting, and has not yet tried every target"
-    blind = (f for f in (*report.findings, *report.elsewhere, *report.suspected) if f.kind == Kind.MONITOR_BLIND)
-    return next((f"raild is blind: {printable(found.summary)}" for found in blind), "")
+    # One restart of a worker leaves only its own targets unknown, though it is suspected for long after.
+    suspected = (found for found in report.suspected if found.reason != "worker")
+    known = (*report.findings, *report.elsewhere, *suspected)
+    blind = (printable(found.summary) for found in known if found.kind == Kind.MONITOR_BLIND)
+    return next((text if text.startswith("raild is blind") else f"raild is blind: {text}" for text in blind), "")
 
 
 def judge(report: Report) -> Mapping[str, Fitness]:
@@ -67,7 +70,9 @@ def _judge(report: Report) -> dict[str, Fitness]:
         faults[name] = own._replace(reason=f"{PLANNED}; {own.reason}") if own else Fitness(UNFIT, PLANNED)
     for target, status in snapshot.targets_of("node").items():
         if not status.up:
-            doubts.setdefault(target.name, "raild cannot see it" if status.hidden else "the node does not answer raild")
+            doubts.setdefault(
+                target.name, "raild cannot see it" if status.pending else "the node does not answer raild"
+            )
 
     def of(name: str) -> Fitness:
         if name not in snapshot.share:

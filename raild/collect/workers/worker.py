@@ -18,7 +18,7 @@ from raild.collect.workers.channel import Channel
 from raild.config.targets import TargetSpec
 from raild.engine.plan import PollPlan
 from raild.model.errors import SourceError
-from raild.model.events import Failed
+from raild.model.events import Failed, Polled
 from raild.model.link_health import HealthReport
 from raild.model.observation import Target
 from raild.sources import surprises
@@ -30,6 +30,8 @@ HEARTBEAT_SECONDS = 1.0
 # After this many heartbeats of silence its targets are unknown, and after that many it is killed. They are counted
 # and not timed, so that a pause of the whole host is no hang.
 QUIET_BEATS, HUNG_BEATS = 5, 30
+# A worker that has answered for this many heartbeats is back, though some targets' turn may be minutes away.
+STEADY_BEATS = 30
 # The pause before a restart doubles each time, until the worker has lived for the longest pause.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 30.0
 # It has this long to close its connections.
@@ -46,6 +48,8 @@ class RemotePoller:
         self.number = next(_numbers)
         # The worker has been told this much of what the engine remembers.
         self.known: object = None
+        # The last that the engine heard of its polls is that it has no worker.
+        self.lost = False
 
     async def run(self, delay: float) -> None:
         self.worker.add(self, delay)
@@ -171,9 +175,13 @@ class Worker:
             channel.close()
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
+        steady_beats = 0
         while self._quiet_beats < HUNG_BEATS:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._quiet_beats += 1
+            steady_beats = 0 if self._trouble else steady_beats + 1
+            if steady_beats == STEADY_BEATS:
+                self._regain_all()
             if self._quiet_beats == QUIET_BEATS and self._has_spoken:
                 log.warning("%s does not answer; its %d targets are unknown", self._name, len(self._pollers))
                 self._lose_all("does not answer")
@@ -209,6 +217,9 @@ class Worker:
                 if news is None:
                     poller.outlet.on_change()
                     return
+                # What a source sends between its sweeps has no duration, and may leave its status as it is.
+                if isinstance(news, Failed) or (isinstance(news, Polled) and news.duration_seconds):
+                    poller.lost = False
                 try:
                     (poller.outlet.on_health if isinstance(news, HealthReport) else poller.outlet.apply)(news)  # type: ignore[arg-type]
                 except Exception as error:
@@ -232,7 +243,16 @@ class Worker:
         for poller in self._pollers.values():
             self._lose(poller)
 
+    def _regain_all(self) -> None:
+        """A long interval, a back-off or a slow discovery must not pass for a worker that keeps dying."""
+        waiting = f"not polled since {self._name} came back"
+        for poller in self._pollers.values():
+            if poller.lost:
+                poller.lost = False
+                poller.outlet.apply(Failed(poller.target, time.monotonic(), waiting, pending=True))
+
     def _lose(self, poller: RemotePoller) -> None:
+        poller.lost = True
         poller.outlet.apply(Failed(poller.target, time.monotonic(), self._trouble, pending=True, no_worker=True))
         poller.outlet.on_change()
 
