@@ -275,7 +275,7 @@ async def test_fault_names_the_ranks_and_advises_in_kubectls_words(cluster):
     assert cluster.places(5) == [(5, "gpu1", 1, "leaf2")]
     assert (await cluster.why())["verdict"] == "not_network"
     cluster.cut.add(cluster.wire("gpu1", 1))
-    assert cluster.run(4).hit == {JOB: (5,)} and cluster.finding.action.endswith("cordon gpu1.")
+    assert cluster.run(4).hit == {JOB: (5,)} and cluster.finding.action.endswith("cordon gpu1.example.")
     for spelling in (JOB, JOB.lower()):
         assert (await cluster.why(spelling))["next_step"].endswith(": kubectl cordon gpu1.example")
         assert len((await past.history(cluster.site, {"job_id": spelling}))["findings"]) == 1

@@ -3,7 +3,7 @@
 Their fields are public.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -37,6 +37,8 @@ class Pool:
     doubt: str = ""
     # This lists the jobs on each node.
     tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The scheduler has listed nodes by these names.
+    spellings: Collection[str] = ()
 
 
 def pool_of_files(fabric: Fabric) -> Pool:
@@ -62,7 +64,8 @@ def plan(pool: Pool, request: Request) -> dict[str, Any]:
     own = _cost(pool, request, seats)
     # The scheduler may spell a name in another way than the fabric does.
     spelled = {fabric.node_names.find(name): name for name in request.nodes or () if hostlist.can_hold(name)}
-    names = [spelled.get(node.name, node.name) for node in nodes]
+    usual = hostlist.as_scheduled((node.name for node in nodes), pool.spellings)
+    names = [spelled.get(node.name, name) for node, name in zip(nodes, usual, strict=True)]
     if own.data_groups_across_units:
         notes.append(
             f"no unit has room for {own.data_groups_across_units:,} of the {len(grid.data):,} data-parallel groups, "
@@ -70,8 +73,8 @@ def plan(pool: Pool, request: Request) -> dict[str, Any]:
         )
     if idle := len(nodes) * gpus - grid.ranks:
         notes.append(f"{idle} of the {gpus} GPUs of {names[-1]} get no rank")
-    if request.nodes is None and any("." in name for name in names):
-        notes.append("these are the fabric's names; if Slurm's are shorter, give them as --nodes")
+    if not pool.spellings and request.nodes is None and names != [node.name for node in nodes]:
+        notes.append("these names are shortened; if Slurm has the full ones, give them as --nodes")
     return {
         "nodes": names,
         "gpus_per_node": gpus,

@@ -92,6 +92,7 @@ def _pool(report: Report, query: Mapping[str, str] = {}, offer: Offer | str = ""
         out=out,
         doubt=_doubt(report) or (offer if isinstance(offer, str) else ""),
         tenants=dict(tenants),
+        spellings=[*(offer.states if isinstance(offer, Offer) else ()), *(name for job in jobs for name in job.nodes)],
     )
 
 

@@ -126,7 +126,7 @@ def _for_racks(snapshot: Snapshot, speaker: Finding, parts: list[Finding], outsi
     action, restart = f"Check the power of {racks}: the feeds, the breakers and the PDUs.", ""
     action += f" Check {hosts(outside)} too." if outside else ""
     if speaker.severity is Severity.CRITICAL and impact.nodes:
-        restart = f" To restart a job elsewhere, {keep_off(snapshot)} {hosts(impact.nodes, 2000)}."
+        restart = f" To restart a job elsewhere, {keep_off(snapshot, impact.nodes)}."
     effects = (*(Effect(f.id, f.kind, f.reason, f.summary, f.where) for f in parts), *speaker.effects)
     return replace(
         speaker,

@@ -68,7 +68,7 @@ def names_port(spelling: str, port: str) -> bool:
     return port_key(port) in (port_key(spelling), port_number(spelling))
 
 
-def _short(host: str) -> str:
+def short_name(host: str) -> str:
     return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
 
 
@@ -82,10 +82,10 @@ class HostNames:
         for spelling, name in known:
             if spelling := spelling.lower().rstrip("."):
                 self._exact.setdefault(spelling, set()).add(name)
-                self._shortened.setdefault(_short(spelling), set()).add(name)
+                self._shortened.setdefault(short_name(spelling), set()).add(name)
 
     def find(self, spelling: str) -> str | None:
         # Two full names in different domains are different hosts, so only one side is ever shortened.
         spelling = spelling.lower().rstrip(".")
-        names = self._exact.get(spelling) or self._exact.get(_short(spelling)) or self._shortened.get(spelling)
+        names = self._exact.get(spelling) or self._exact.get(short_name(spelling)) or self._shortened.get(spelling)
         return next(iter(names)) if names and len(names) == 1 else None

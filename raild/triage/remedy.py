@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from raild.detect import fitness
+from raild.detect.evidence.pods import as_scheduled
 from raild.engine.report import Report
 from raild.formats.schedulers.hostlist import can_hold
 from raild.formats.wording import count
@@ -53,4 +54,4 @@ def to_exclude(report: Report, own: HostNames, causes: Sequence[Episode]) -> lis
         if found.kind in (Kind.NIC_MISSING, Kind.LEAF_MISSING) and any(map(own.find, found.impact.nodes)):
             nodes.update(found.impact.nodes)
     # They go into a shell line, and no scheduler has a node of any other name.
-    return sorted(filter(can_hold, nodes), key=natural)
+    return sorted(set(filter(can_hold, as_scheduled(report.snapshot, filter(can_hold, nodes)))), key=natural)

@@ -119,7 +119,7 @@ def _missing_leaves(wiring: Wiring, unit: str, nodes: list[Node], present: _Rail
     if absent and 2 * has <= should:
         # GPUs that are declared or observed, and numbered from 0, are all that these nodes have.
         if assumed or min(absent) < max(present, default=0) or any(node.gpu_count > has for node in nodes):
-            either = f"has nodes with fewer NICs than the others, or lacks {should - has} leaves"
+            either = f"has nodes with fewer NICs than the others, or lacks {count(should - has, 'leaf', 'leaves')}"
             yield _leaf_flaw(unit, nodes, f"undecided: unit {unit} {either}", evidence, lacking=should - has)
     elif absent:
         evidence += ["the rail's number is assumed from the order of the NICs' names"] if assumed else []

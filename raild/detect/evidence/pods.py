@@ -1,9 +1,10 @@
 """Say what cannot be known of a Kubernetes job, and how advice differs for one."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from raild.detect.snapshot import Snapshot
+from raild.formats.schedulers import hostlist
 from raild.formats.wording import hosts
 from raild.model import signals
 from raild.model.fabric import Nic
@@ -24,7 +25,17 @@ def queue_pairs(snapshot: Snapshot, nic: Nic) -> int | None:
     return None if isolated and not pairs else pairs
 
 
-def keep_off(snapshot: Snapshot) -> str:
+def as_scheduled(snapshot: Snapshot, nodes: Iterable[str]) -> list[str]:
+    """A scheduler takes only its own spelling of a node's name, and Kubernetes often has the full one."""
+    listed = (node for job in snapshot.placement.jobs.values() for node in job.nodes)
+    return hostlist.as_scheduled(nodes, listed, shorten=_verb(snapshot) == "exclude")
+
+
+def keep_off(snapshot: Snapshot, nodes: Iterable[str]) -> str:
+    return f"{_verb(snapshot)} {hosts(as_scheduled(snapshot, nodes), 2000)}"
+
+
+def _verb(snapshot: Snapshot) -> str:
     """Return the verb for keeping jobs off some nodes, under the schedulers that there are."""
     sources = {target.source for target in snapshot.targets_of("jobs")}
     return "exclude" if "kubernetes" not in sources else "exclude or cordon" if len(sources) > 1 else "cordon"
@@ -33,7 +44,8 @@ def keep_off(snapshot: Snapshot) -> str:
 def after_node_loss(snapshot: Snapshot, node: str) -> str:
     placement = snapshot.placement
     has_pods = any(job.pods and node in placement.nodes[job_id] for job_id, job in placement.jobs.items())
-    if has_pods or keep_off(snapshot) == "cordon":
+    (node,) = as_scheduled(snapshot, [node])
+    if has_pods or _verb(snapshot) == "cordon":
         return f" Cordon {node}, and delete its pods so that they start elsewhere; if it is off, that needs --force."
     return f" Restart its jobs with {node} excluded, and drain it."
 

@@ -347,7 +347,7 @@ def _finding(snapshot: Snapshot, case: _LeafEvidence, lost: set[str]) -> Finding
         links = "links to it" if leaf.rail is None else f"rail-{leaf.rail} link"
         summary = f"{name} is down: {nodes} lost {'its' if lost_by == 1 else 'their'} {links}"
         if impact.nodes:
-            restart = f"; to restart one elsewhere, {keep_off(snapshot)} {hosts(impact.nodes, 2000)}."
+            restart = f"; to restart one elsewhere, {keep_off(snapshot, impact.nodes)}."
         action += f"Jobs that use it hang or fail until it is back{restart or '.'}"
     evidence = [*_evidence(case), *paths.evidence]
     if lost_by > len(impact.nodes):

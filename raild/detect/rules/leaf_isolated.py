@@ -180,8 +180,8 @@ def _black_hole(snapshot: Snapshot, leaf: Switch, retrying: set[tuple[str, str]]
 def _finding(
     snapshot: Snapshot, leaf: Switch, why: str, evidence: tuple[str, ...], action: str, signs: tuple[str, ...] = ()
 ) -> Finding:
-    nodes = hosts(snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks)).nodes, 2000)
-    restart = f"; to restart one, {keep_off(snapshot)} {nodes}." if nodes else ""
+    nodes = snapshot.placement.impact(map(snapshot.fabric.nic_of, leaf.downlinks)).nodes
+    restart = f"; to restart one, {keep_off(snapshot, nodes)}." if nodes else ""
     name = leaf.name if leaf.rail is None else f"{leaf.name} (rail {leaf.rail})"
     return Finding(
         id=finding_id(KIND, leaf.name),

@@ -203,7 +203,7 @@ def _verdict(snapshot: Snapshot, witnesses: Witnesses, links: list[Link], side: 
         evidence.append("its other end says that it is up")
         action = "If the cable was moved, correct the cabling table or turn on LLDP. If not, it works one way only."
     elif cut:
-        restart = f"; to restart one, {keep_off(snapshot)} {hosts(link.lower.device for link in cut)}."
+        restart = f"; to restart one, {keep_off(snapshot, (link.lower.device for link in cut))}."
         action += f" Jobs that use it hang or fail{restart}"
     elif first.is_uplink:
         action += " Until then, the traffic that crosses it has fewer paths."

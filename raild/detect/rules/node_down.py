@@ -335,7 +335,7 @@ def _outage_finding(snapshot: Snapshot, id: str, names: list[str], cases: list[D
         summary,
         Where(),
         (f"{count(len(cases), 'node')} with no link up: {hosts(case.name for case in cases)}", *filter(None, signs)),
-        f"{action} To restart a job elsewhere, {pods.keep_off(snapshot)} {hosts(names, 2000)}.",
+        f"{action} To restart a job elsewhere, {pods.keep_off(snapshot, names)}.",
         impact,
         traits=traits,
         reason=reason,

@@ -23,7 +23,7 @@ from raild.model import signals
 from raild.model.fabric import Basis, wires_of
 from raild.model.finding import Action, Finding, Impact, JobImpact, Severity, Where, finding_id
 from raild.model.kinds import Kind
-from raild.model.observation import Target
+from raild.model.observation import PROMETHEUS, Target
 from raild.model.shard import Depth
 from raild.model.subnet import UFM
 from raild.topology.ranks import Placement
@@ -79,6 +79,8 @@ REBOOT_INTERVALS = FALLS_INTERVALS
 WORKER_HOLD_SECONDS, WORKER_LEAK = 90, 0.25
 
 _PLURALS = {"switch": "switches", "node": "nodes", "subnet": "subnets"}
+# A source that is not here is named for its protocol.
+_WAYS = {"infiniband": "in band", "exporters": "through its exporters", PROMETHEUS: "the scrapes of Prometheus"}
 _HIDDEN_ID = finding_id(UNREACHABLE, "", "out of sight")
 
 
@@ -318,12 +320,13 @@ def _target_verdict(snapshot: Snapshot, target: Target) -> Verdict:
     else:
         where, up, down = _neighbours_view(snapshot, target)
         in_band = target.source == "infiniband"
-        summary = f"{target.name} does not answer {'in band' if in_band else target.source.upper()}"
+        summary = f"{target.name} does not answer {_WAYS.get(target.source, target.source.upper())}"
         seen = f"its neighbours see {count(up, 'link')} to it up and {down} down"
         if up > down:
             summary += ", but most of its links are up" if down else ", but its links are up: only management is lost"
             action = "" if down else "Jobs are not affected. "
-            parts = "firmware and keys" if in_band else "management port, agent and credentials"
+            agent = "exporters" if target.source in _WAYS else "agent"
+            parts = "firmware and keys" if in_band else f"management port, {agent} and credentials"
             action += f"Check the {parts} of {target.name}."
         else:
             reason = "maybe_off"

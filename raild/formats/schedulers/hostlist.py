@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
 from raild.model.errors import FormatError
+from raild.model.names import HostNames, short_name
 
 MAX_NAMES = 200_000
 """The names in one host list."""
@@ -67,7 +68,16 @@ def slurm_name(name: str) -> str:
     """Slurm's node names are short host names."""
     if not can_hold(name):
         raise FormatError(f"{name!r} cannot be a Slurm node's name; correct it at its source")
-    return name.partition(".")[0]
+    return short_name(name)
+
+
+def as_scheduled(names: Iterable[str], listed: Iterable[str], *, shorten: bool = True) -> list[str]:
+    """Spell nodes as a scheduler does that has `listed` some. The others are shortened, unless it uses full names."""
+    own = set(listed)
+    if own.issuperset(names := list(names)):
+        return names
+    known, shorten = HostNames((name, name) for name in own), shorten and all(name == short_name(name) for name in own)
+    return [known.find(name) or (short_name(name) if shorten else name) for name in names]
 
 
 def compress(names: Iterable[str]) -> str:
