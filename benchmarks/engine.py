@@ -1,8 +1,8 @@
 """The daemon's own process at 32,768 GPUs, fed recorded answers: `python -m benchmarks.engine [UNITS]`.
 
-Two cores cannot poll so many devices. So one switch and one node are polled over real SNMP and SSH, and a worker hands
+Two cores cannot poll so many devices. So one switch and one node are polled over real SNMP and SSH, and workers hand
 in their answers under the name of every device, with counters that go on growing. All else is the real daemon: the
-socket from the worker, the engine, the recorder, the cable log, the stores and a scrape every interval.
+sockets from the workers, the engine, the recorder, the cable log, the stores and a scrape every interval.
 """
 
 import argparse
@@ -128,7 +128,7 @@ def measure(folder, units, options):
     nodes, switches = ([device.name for device in devices] for devices in wire(units))
     settings = {
         "interval": INTERVAL,
-        "workers": 1,
+        "workers": 2,
         "switches": [{"names": switches, "snmp": {"community": "unused"}}],
         "nodes": [{"names": nodes, "ssh": targets["nodes"][0]["ssh"]}],
         "jobs": scale.write_jobs(folder, nodes),

@@ -191,7 +191,11 @@ async def test_channel_keeps_the_identity_of_what_repeats_and_lets_go_of_the_res
     async def carried(*messages):
         for message in messages:
             sender.send(message)
-        return await anext(batches)
+        received = []
+        while len(received) < len(messages):
+            received += (batch := await anext(batches))
+            assert len(batch) <= channel.MAX_BATCH
+        return received
 
     def seen(name, port):
         keys = (Key(switch_port("", port), signals.UP), Key(switch_port("", port), signals.TRANSMIT_BYTES))

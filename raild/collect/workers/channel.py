@@ -19,6 +19,8 @@ from raild.model.subnet import SubnetReport
 
 # Messages wait this long for others, since waking the other process costs more than most of them do.
 BATCH_SECONDS = 0.02
+# A batch is taken in one go, so a larger one would stall the other process.
+MAX_BATCH = 32
 # The polls pause while this much waits for the engine.
 MAX_WAITING_BYTES = 16 << 20
 # The numbering of keys begins anew when it has this many more than there are targets, so that old ones are let go.
@@ -109,6 +111,7 @@ class Channel:
         writer.transport.set_write_buffer_limits(MAX_WAITING_BYTES)
         self._waiting: list[object] = []
         self._packer: _Packer | None = None
+        self._queue = asyncio.Lock()
 
     @classmethod
     async def over(cls, connection: socket.socket) -> Self:
@@ -116,11 +119,16 @@ class Channel:
 
     def send(self, message: object) -> None:
         if not self._waiting:
-            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._flush)
+            self._timer = asyncio.get_running_loop().call_later(BATCH_SECONDS, self._flush)
         self._waiting.append(message)
+        if len(self._waiting) == MAX_BATCH:
+            self._timer.cancel()
+            self._flush()
 
     async def room(self) -> None:
-        await self._writer.drain()
+        """Those who have waited go on one by one, since all at once they would fill it many times over."""
+        async with self._queue:
+            await self._writer.drain()
 
     def close(self) -> None:
         self._writer.transport.abort()
