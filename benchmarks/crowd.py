@@ -29,7 +29,9 @@ from tests.lab.programs import wait_for
 from tests.lab.simulation import Simulation
 
 INTERVAL, SPAWN = 2, multiprocessing.get_context("spawn")
-COLUMNS = "Clients|Answers a second|raild's CPU|Dead leaf, median|Slowest|Healthy|Findings|One node|A scrape"
+COLUMNS = (
+    "Clients|Answers a second|raild's CPU|Kept from a core|Dead leaf, median|Slowest|Healthy|Findings|One node|A scrape"
+)
 
 
 def crowd(url, paths, clients, answers):
@@ -73,6 +75,11 @@ def apart(work, *arguments):
         process.join()
 
 
+def queued_seconds(pid):
+    """The event loop was ready for this long, but had no core. If that is much, the figures are the machine's."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+
+
 def latencies(sim, raild, trials):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"{raild.url}/api/v1/events", timeout=120) as stream:
@@ -99,11 +106,12 @@ def measure(folder, clients, trials):
         with apart(crowd, raild.url, heavy, clients, answers) as asking, apart(probe, raild.url, quick, waits):
             wait_for(lambda: answers.value >= clients and all(waits), "the clients")
             began, pid = time.monotonic(), raild.process.popen.pid
-            cpu, before = cpu_seconds(pid), answers.value
+            cpu, queued, before = cpu_seconds(pid), queued_seconds(pid), answers.value
             found = list(latencies(sim, raild, trials))
             seconds = time.monotonic() - began
             assert asking.is_alive() or not clients, "a client was refused"
-            load = f"{(answers.value - before) / seconds:.0f}", f"{(cpu_seconds(pid) - cpu) / seconds:.0%}"
+            spent = cpu_seconds(pid) - cpu, queued_seconds(pid) - queued
+            load = f"{(answers.value - before) / seconds:.0f}", *(f"{own / seconds:.0%}" for own in spent)
     intervals = (f"{figure:.2f} intervals" for figure in (statistics.median(found), max(found)))
     return str(clients), *load, *intervals, *(f"{wait * 1e3:.0f} ms" for wait in waits)
 
