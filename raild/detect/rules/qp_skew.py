@@ -5,6 +5,7 @@ apart. Bytes on the wires are the measure: a bond reports one member's rate, and
 """
 
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from raild.counters.readings import Readings
@@ -18,7 +19,7 @@ from raild.detect.snapshot import Snapshot
 from raild.detect.verdict import Verdict, fault, healthy
 from raild.formats.wording import count
 from raild.model import signals
-from raild.model.fabric import Nic
+from raild.model.fabric import Fabric, Nic
 from raild.model.finding import Action, Finding, Severity, Where, finding_id
 from raild.model.grouping import grouped
 from raild.model.kinds import Kind, Need
@@ -89,12 +90,16 @@ class Split(NamedTuple):
 
 
 def splits(snapshot: Snapshot, only: Container[str] | None = None) -> Iterator[Split]:
-    wanted = (nic for nic in snapshot.fabric.compute_nics if only is None or nic.node in only)
-    for nics in grouped(((nic.node, nic.card, nic.rail), nic) for nic in wanted).values():
-        if sum(len(nic.links) for nic in nics) > 1:
-            for direction in (TRANSMIT, RECEIVE):
-                members = _members(snapshot.readings, nics, direction)
-                yield Split(tuple(nics), direction, measure(snapshot.readings, members))
+    for nics in (nics for nics in _dual_ported(snapshot.fabric) if only is None or nics[0].node in only):
+        for direction in (TRANSMIT, RECEIVE):
+            members = _members(snapshot.readings, nics, direction)
+            yield Split(tuple(nics), direction, measure(snapshot.readings, members))
+
+
+@lru_cache(maxsize=1)
+def _dual_ported(fabric: Fabric) -> list[list[Nic]]:
+    cards = grouped(((nic.node, nic.card, nic.rail), nic) for nic in fabric.compute_nics).values()
+    return [nics for nics in cards if sum(len(nic.links) for nic in nics) > 1]
 
 
 def _members(readings: Readings, nics: list[Nic], direction: Direction) -> list[Member]:
