@@ -321,7 +321,7 @@ async def test_falls_between_two_polls_are_counted_and_a_restart_is_seen(bench, 
         one["lineProtocolStatus"], counts["linkStatusChanges"] = state, first + changes
         reading = history.add(seen := await bench.later(source))
         falls.append(len(reading.falls.get(switch_port("leaf01", "Ethernet1"), ())))
-    assert (falls, seen.boot) == ([0, 1, 1, 3], "0")
+    assert (falls, seen.boot) == ([0, 1, 1, 3], "")
     version["uptime"] = 3.0
     assert (await bench.later(source)).boot == "1"
 

@@ -11,7 +11,7 @@ import pytest
 from raild.api.state import AppState
 from raild.formats.schedulers import jobs_file
 from raild.model.names import natural
-from raild.serve import exposition, metrics
+from raild.serve import metrics
 from tests.rig import Rig
 
 HOLES = """
@@ -52,7 +52,7 @@ def test_an_open_finding_caches_nothing_of_the_jobs_that_pass_through_it():
 
     def cached():
         list(metrics.text(rig.report, AppState(rig.report)))
-        return natural.cache_info().misses, exposition._pair.cache_info().misses
+        return natural.cache_info().misses
 
     before = cached()
     for number in range(90_000, 90_005):

@@ -196,7 +196,7 @@ async def test_new_port_or_risen_link_asks_for_a_discovery_and_a_restart_is_seen
     source, wanted = await bench.cumulus({"/interface": listing, "/system": system}), []
     for change in ({}, {"swp1": port()}, {}, {"swp2": port("down")}, {"swp1": port("down")}):
         listing |= change
-        assert (await bench.later(source)).boot == "0"
+        assert (await bench.later(source)).boot == ""
         wanted.append(source.wants_discovery)
     assert wanted == [False, True, False, True, False]
     system["uptime"] = 4

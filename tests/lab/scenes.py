@@ -11,10 +11,11 @@ from raild.api.state import AppState, Cables
 from raild.config.inventory import Roll
 from raild.model import signals
 from raild.model.drain import SLURM, Ledger, Versioned
-from raild.model.events import Configured, Polled
+from raild.model.events import Configured, Order, Polled
 from raild.model.inventory import Declarations, PlannedCable, PlannedEnd, Subnet
 from raild.model.job import Allocation, Job, JobList
 from raild.model.link_health import PcieErrors, Phy
+from raild.model.maintenance import Window
 from raild.model.observation import Target, nic
 from raild.model.signals import Scope
 from raild.serve import metrics
@@ -26,7 +27,7 @@ from raild.wear.cable_log import CableLog
 from tests import wearing
 from tests.fabrics import Plant
 from tests.nvlinks import rack_with_a_fault
-from tests.rig import JOBS, Rig
+from tests.rig import EPOCH, JOBS, Rig
 from tests.spine_routes import SHAPE, RouteWatcher
 from tests.test_gpu_affinity import Refitted, wrong_slot
 from tests.test_infiniband import Watch
@@ -141,6 +142,17 @@ def _shards():
     )
 
 
+def _pair():
+    """A leaf dies in a window that only one of the two instances was given."""
+    for twin in "ab":
+        rig = Rig(gpus=2).run(2)
+        if twin == "a":
+            start = EPOCH + rig.now
+            rig.engine.apply(Order(rig.now, start, Window("m-1", "leaf1", "work", "ada", start, start + 3600)))
+        rig.off.add("leaf1")
+        yield f"pair-{twin}", _scrapes(rig.run(3), cluster="pair")
+
+
 def _rigged():
     """Counters and jobs that the simulator lacks."""
     rig = Rig(nodes=2, gpus=2, dual="functions")
@@ -217,5 +229,5 @@ def _infiniband():
 
 def scenes():
     """The name of an instance, and its samples at each of TIMES."""
-    for group in (_simulated, _daemons, _shards, _rigged, _cables, _infiniband):
+    for group in (_simulated, _daemons, _shards, _pair, _rigged, _cables, _infiniband):
         yield from group()
