@@ -1,5 +1,6 @@
 """Counts what a process holds when it gets SIGUSR1. The soak loads this into the daemon and its worker."""
 
+import ctypes
 import gc
 import json
 import os
@@ -32,6 +33,30 @@ def count():
     return found
 
 
+def heap():
+    """Return what glibc has given out and what lies in holes between that, for what is no Python object."""
+    if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        return {}
+    names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [(name, ctypes.c_size_t) for name in names]})
+    info = mallinfo()
+    return {
+        "kB of heap in use": (info.uordblks + info.hblkhd) // 1000,
+        "kB of holes in the heap": info.fordblks // 1000,
+    }
+
+
+def garbage():
+    """Collect the garbage, and return what it was by type."""
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    gc.collect()
+    found = Counter(f"garbage of the type {type(thing).__name__}" for thing in gc.garbage)
+    gc.set_debug(0)
+    gc.garbage.clear()
+    gc.collect()
+    return found
+
+
 def install(folder):
     def answer(*_):
         path, blocks = Path(folder, f"census-{os.getpid()}"), sys.getallocatedblocks()
@@ -48,8 +73,10 @@ def install(folder):
             # A finalizer must not reach the sockets that the copy shares with the process.
             os.closerange(0, 1 << 16)
             gc.unfreeze()
-            garbage = gc.collect()
-            path.write_text(json.dumps(count() | Counter({"blocks in use": blocks, "uncollected garbage": garbage})))
+            found = garbage()
+            found.update(heap())
+            found["blocks in use"], found["blocks once garbage is collected"] = blocks, sys.getallocatedblocks()
+            path.write_text(json.dumps(count() | found))
             path.rename(path.with_suffix(".json"))
         finally:
             os._exit(0)

@@ -147,6 +147,9 @@ def soak(folder, sweeps):
                 objects = census(folder, pids) if done % CENSUS == 0 or done in (sweeps // 2, sweeps) else None
                 yield counts | {"Findings": raild.process.output.count(" opened ")}, medians, objects
                 readings.clear()
+                # The sweeps that went by during a census had no new jobs, so they do not count.
+                with progress:
+                    swept.subtract({name: count - done for name, count in swept.items()})
         assert "Traceback" not in raild.process.output, raild.process.output
 
 
@@ -170,9 +173,11 @@ def main():
             if options.censuses and objects:
                 with options.censuses.open("a") as file:
                     print(json.dumps(objects), file=file)
-    (middle, objects_then), (end, objects) = rows[len(rows) // 2 - 1], rows[-1]
-    growth = {name: max(last, 1) / max(middle.get(name, 0), 1) for name, last in end.items()}
-    print("\nThe end against the middle:", "; ".join(f"{name} {ratio:.3f}" for name, ratio in growth.items()))
+    half = rows[: len(rows) // 2]
+    objects_then, (end, objects) = half[-1][1], rows[-1]
+    # A busy host makes any one row low in series, so the end is held against the most of the first half.
+    growth = {name: max(last, 1) / max(1, *(used.get(name, 0) for used, _ in half)) for name, last in end.items()}
+    print("\nThe end against the first half:", "; ".join(f"{name} {ratio:.3f}" for name, ratio in growth.items()))
     print("\nWhat grew most in that time:")
     for what, more in (objects - objects_then).most_common(20):
         print(f"{more:+9,} to {objects[what]:9,}  {what}")
