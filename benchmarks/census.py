@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 from collections import Counter, deque
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def count():
         kind = type(thing).__name__
         found[kind] += 1
         if kind == "_lru_cache_wrapper":
-            found[f"cache of {thing.__module__}.{thing.__name__}"] += thing.cache_info().currsize
+            # The cache of a partial function has no name.
+            found[f"cache of {thing.__module__}.{getattr(thing, '__name__', '')}"] += thing.cache_info().currsize
         elif kind == "module" or str(type(thing).__module__).startswith(("raild", "asyncio", "asyncssh", "aiohttp")):
             owner = thing.__name__ if kind == "module" else kind
             for name, value in getattr(thing, "__dict__", {}).items():
@@ -68,7 +70,7 @@ def install(folder):
             # The process waits only for this second fork, and not for the counting.
             if os.fork():
                 return
-            # The copy may wait for ever for a lock that another thread held, so the soak then asks again.
+            # The copy may wait for ever for a lock that another thread held.
             signal.alarm(PATIENCE_SECONDS)
             # A finalizer must not reach the sockets that the copy shares with the process.
             os.closerange(0, 1 << 16)
@@ -78,6 +80,8 @@ def install(folder):
             found["blocks in use"], found["blocks once garbage is collected"] = blocks, sys.getallocatedblocks()
             path.write_text(json.dumps(count() | found))
             path.rename(path.with_suffix(".json"))
+        except Exception:
+            path.with_suffix(".json").write_text(traceback.format_exc())
         finally:
             os._exit(0)
 

@@ -82,16 +82,19 @@ def usage(raild, pids):
 
 
 def census(folder, pids):
+    """One that fails is left out, since it must not cost the run."""
     found = Counter()
     for name, pid in pids.items():
         path = folder / f"census-{pid}.json"
-        for _ in range(3):
-            os.kill(pid, signal.SIGUSR1)
-            with contextlib.suppress(AssertionError):
-                wait_for(path.exists, "a census", PATIENCE_SECONDS)
-                break
-        found.update({f"{name}: {what}": n for what, n in json.loads(path.read_text()).items()})
-        path.unlink()
+        os.kill(pid, signal.SIGUSR1)
+        try:
+            counts = json.loads(wait_for(path.read_text, "an answer", PATIENCE_SECONDS))
+        except (AssertionError, ValueError) as error:
+            print(f"The census of the {name.lower()} failed: {getattr(error, 'doc', error)}", file=sys.stderr)
+            return None
+        finally:
+            path.unlink(missing_ok=True)
+        found.update({f"{name}: {what}": number for what, number in counts.items()})
     return found
 
 
@@ -179,7 +182,7 @@ def main():
     growth = {name: max(last, 1) / max(1, *(used.get(name, 0) for used, _ in half)) for name, last in end.items()}
     print("\nThe end against the first half:", "; ".join(f"{name} {ratio:.3f}" for name, ratio in growth.items()))
     print("\nWhat grew most in that time:")
-    for what, more in (objects - objects_then).most_common(20):
+    for what, more in (objects - objects_then).most_common(20) if objects and objects_then else ():
         print(f"{more:+9,} to {objects[what]:9,}  {what}")
     if leaks := [name for name, ratio in growth.items() if ratio > ALLOWED.get(name, ALLOWED_OF_FILE)]:
         sys.exit(f"Not flat: {'; '.join(leaks)}")
