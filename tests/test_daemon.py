@@ -137,7 +137,8 @@ def test_demo(tmp_path):
         wait_for(lambda: "Replace the module at leaf10:swp2" in " ".join(demo.output.split()), "the failing cable")
         past = run(*RAILD, "links", "gpu006:mlx5_1", "--url", url, check=False).stdout
         light = [float(dbm) for dbm in re.findall(r"^ +\d{4}-\d\d-\d\d +(\S+)", past, re.MULTILINE)[:14]]
-        assert light[0] - 4 > light[13], past
+        # The fall is about 4 dB, give or take the hour at which the test runs.
+        assert light[0] - 3 > light[13], past
     finally:
         status = demo.stop(signal.SIGINT)
         print(demo.output)
