@@ -1,5 +1,6 @@
 """Counts what a process holds when it gets SIGUSR1. The soak loads this into the daemon and its worker."""
 
+import asyncio
 import ctypes
 import gc
 import json
@@ -60,7 +61,7 @@ def garbage():
 
 
 def install(folder):
-    def answer(*_):
+    def answer():
         path, blocks = Path(folder, f"census-{os.getpid()}"), sys.getallocatedblocks()
         # A copy of the process does the counting, which would otherwise add to the memory that is being measured.
         if child := os.fork():
@@ -85,4 +86,5 @@ def install(folder):
         finally:
             os._exit(0)
 
-    signal.signal(signal.SIGUSR1, answer)
+    # A fork takes the lock of the thread pools, which the code that a signal interrupts may be holding.
+    signal.signal(signal.SIGUSR1, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(answer))
