@@ -39,7 +39,6 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
-ReturnToService=2
 GresTypes=gpu
 NodeName=gpu[001-004] NodeHostname={name} NodeAddr=127.0.0.1 Port=[17001-17004] CPUs=16 Gres=gpu:h100:8
 PartitionName=train Nodes=ALL Default=YES State=UP
