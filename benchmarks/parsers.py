@@ -104,7 +104,7 @@ def _ufm(data):
 def _node(data):
     report = Report(data.decode(errors="replace"))
     found = Discovery(report)
-    values = {key: value for device in found.devices for key, value in counters.read(device, report)}
+    values = {key: value for device in found.devices for key, value, _ in counters.read(device, report)}
     Observation.of(_TARGET, tuple(values), list(values.values()), 0, 0)
     return found.inventory("a"), nvlink.read(_TARGET, report)
 

@@ -206,7 +206,7 @@ def test_ranges_that_are_forged_in_a_comment_cost_no_real_job(monkeypatch):
 
 def test_counter_that_fits_no_64_bits_is_unknown():
     assert ethtool.parse(f"rx_bytes_phy: {2**64}\ntx_bytes_phy: {2**64 - 1}") == {
-        (signals.TRANSMIT_BYTES, ""): 2**64 - 1
+        (signals.TRANSMIT_BYTES, ""): (2**64 - 1, 1)
     }
     values = (str(2**64), 2**64, float("inf"), float("nan"), -0.5, True, "²", "7", 4e11)
     assert list(map(switch_json.number, values)) == [None] * 7 + [7, 400_000_000_000]

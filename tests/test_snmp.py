@@ -30,7 +30,7 @@ async def switch():
     async def start(mib, kind=Agent, timeout="5s", **options):
         loop = asyncio.get_running_loop()
         transport, _ = await loop.create_datagram_endpoint(
-            lambda: kind(COMMUNITY, lambda: dict(mib), **options), ("127.0.0.1", 0)
+            lambda: kind(COMMUNITY, mib.copy, **options), ("127.0.0.1", 0)
         )
         address = f"127.0.0.1:{transport.get_extra_info('sockname')[1]}"
         source = SnmpSource("sw", address, SnmpSettings(community=COMMUNITY, timeout=timeout, retries=0), 60)

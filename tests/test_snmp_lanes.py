@@ -1,10 +1,12 @@
 """Priorities that are not in use rest, over real SNMP; and what wakes them."""
 
+from dataclasses import replace
+
 import pytest
 
 from raild.counters.history import CounterTracker
 from raild.model import signals
-from raild.model.observation import switch_port
+from raild.model.observation import Key, Observation, Target, switch_port
 from raild.sim.snmp_agent import COUNTER32, COUNTER64, INTEGER, Agent
 from raild.sources.snmp.codec import oid
 from raild.sources.snmp.lanes import RESTING_SWEEPS
@@ -15,16 +17,32 @@ DROPS = oid("1.3.6.1.4.1.30065.3.6.1.2.1.6")
 STATE, SENT, DISCARDS = (oid(f"1.3.6.1.2.1.{name}.7") for name in ("2.2.1.8", "31.1.1.1.10", "2.2.1.19"))
 
 
+class Mib(dict):
+    """It notes what the agent is asked for."""
+
+    def __init__(self, values):
+        super().__init__(values)
+        self.asked = set()
+
+    def copy(self):
+        return self
+
+    def get(self, name, default=None):
+        self.asked.add(name)
+        return super().get(name, default)
+
+
 @pytest.fixture
 async def paused(switch):  # noqa: F811
     """Gives a source and its MIB, after three sweeps of a busy port. Its counts are by table and lane."""
 
-    async def start(counts, kind=Agent):
-        mib = plain_switch(2) | {DISCARDS: (COUNTER32, 0)}
+    async def start(counts, kind=Agent, by_lane=False):
+        mib = Mib(plain_switch(2) | {DISCARDS: (COUNTER32, 0)})
         for index, lane in ((index, lane) for index in (7, 8) for lane in range(8)):
             mib[*PAUSES, index, lane] = COUNTER64, counts.get((PAUSES, lane), 0) * (index == 8)
             mib[*DROPS, index, lane, 0] = COUNTER64, counts.get((DROPS, lane), 0) * (index == 8)
         source = await switch(mib, kind)
+        source.by_lane = by_lane
         await source.discover()
         for _ in range(3):
             await swept(source, mib)
@@ -38,55 +56,85 @@ async def swept(source, mib, sent=10**6):
     return await source.sweep()
 
 
-def rested(seen):
-    return (
-        set() if seen.times is None else {k for k, time in zip(seen.keys, seen.times, strict=True) if time < seen.time}
-    )
+async def unasked(source, mib, **traffic):
+    """Sweep, and return the counters of lanes that were not asked for."""
+    mib.asked = set()
+    await swept(source, mib, **traffic)
+    return {name for name in mib if name[6] == 30065} - mib.asked
+
+
+def lanes(seen):
+    return {key.lane for key in seen.keys if key.lane}
 
 
 async def test_only_lanes_that_never_counted_rest_and_each_has_its_turn(paused):
     source, mib = await paused({(PAUSES, 3): 9, (DROPS, 0): 1})
-    sweeps = [await swept(source, mib) for _ in range(RESTING_SWEEPS)]
-    assert all(seen.valid.all() for seen in sweeps)
-    assert {key.lane for seen in sweeps for key in rested(seen)} == set("124567")
-    assert not set.intersection(*map(rested, sweeps))
-    assert rested(await source.links()) >= rested(sweeps[-1])
+    rested = [await unasked(source, mib) for _ in range(RESTING_SWEEPS)]
+    assert {name[len(PAUSES) + 1] for own in rested for name in own} == {1, 2, 4, 5, 6, 7}
+    assert not set.intersection(*rested)
+    for seen in (await swept(source, mib), await source.links()):
+        assert (seen.valid.all(), lanes(seen)) == (True, {"0", "3"})
+
+
+async def test_nothing_rests_where_each_lane_is_exported(paused):
+    source, mib = await paused({(PAUSES, 3): 9}, by_lane=True)
+    assert not await unasked(source, mib)
+    assert lanes(await swept(source, mib)) == set("01234567")
 
 
 @pytest.mark.parametrize("counts", [{}, {(DROPS, 0): 5}], ids=["nothing", "drops"])
 async def test_nothing_rests_until_a_pause_or_mark_shows_where_roce_runs(paused, counts):
     source, mib = await paused(counts)
-    assert not rested(await swept(source, mib))
+    assert not await unasked(source, mib)
 
 
-async def test_a_lane_that_counts_rests_no_more(paused):
+@pytest.mark.parametrize("later", range(RESTING_SWEEPS))
+async def test_a_lane_that_counts_rests_no_more_and_its_first_count_has_a_rate(paused, later):
     source, mib = await paused({(PAUSES, 3): 9})
-    tracker, end = CounterTracker(1e9, by_lane=True), switch_port("sw", "p0")
-    before = await swept(source, mib)
-    tracker.add(before)
-    mib[*PAUSES, 7, 5] = COUNTER64, 40
-    for _ in range(RESTING_SWEEPS):
-        reading = tracker.add(await swept(source, mib))
-    assert reading.value(end, signals.TRANSMIT_PAUSES) == 40
+    tracker, end = CounterTracker(10), switch_port("sw", "p0")
+
+    async def read():
+        seen = await swept(source, mib)
+        # The sweeps are dated as if they came at an interval of 10 s.
+        clock[seen.time] = now = 10.0 * len(clock)
+        return tracker.add(replace(seen, time=now, zero_at=clock.get(seen.zero_at)))
+
+    clock = {}
+    for _ in range(RESTING_SWEEPS + later):
+        await read()
+    mib[*PAUSES, 7, 5] = COUNTER64, 400
+    readings = [await read() for _ in range(RESTING_SWEEPS)]
+    first = next(reading for reading in readings if reading.value(end, signals.TRANSMIT_PAUSES))
+    assert (first.value(end, signals.TRANSMIT_PAUSES), first.rate(end, signals.TRANSMIT_PAUSES)) == (400, 8)
     mib[*PAUSES, 7, 5] = COUNTER64, 0
     for _ in range(RESTING_SWEEPS + 1):
-        assert "5" not in {key.lane for key in rested(await swept(source, mib))}
+        assert lanes(await swept(source, mib)) == {"3", "5"}
+
+
+def test_only_a_new_lane_of_a_known_counter_is_taken_to_have_been_zero():
+    def seen(time, **counts):
+        keys = tuple(Key(switch_port("", name[0]), signals.TRANSMIT_PAUSES, name[1]) for name in counts)
+        return replace(Observation.of(Target("sw", "snmp", "switch"), keys, [*counts.values()], time, time), zero_at=0)
+
+    tracker = CounterTracker(10)
+    assert not tracker.add(seen(10, a3=900)).growth.any()
+    assert tracker.add(seen(20, a3=900, a5=40, b3=900)).growth.tolist() == [40, 0]
 
 
 @pytest.mark.parametrize("sign", ["link", "discard", "collapse", "trap", "silence"])
 async def test_a_sign_of_trouble_wakes_every_lane_for_one_sweep(paused, sign):
     source, mib = await paused({(PAUSES, 3): 9})
-    assert rested(await swept(source, mib))
+    assert await unasked(source, mib)
     mib |= {"link": {STATE: (INTEGER, 2)}, "discard": {DISCARDS: (COUNTER32, 1)}}.get(sign, {})
     if sign == "trap":
         await source.links()
     elif sign == "silence":
         source._reader.swept_from -= 120
-    assert not rested(await swept(source, mib, 10**5 if sign == "collapse" else 10**6))
-    assert rested(await swept(source, mib))
+    assert not await unasked(source, mib, sent=10**5 if sign == "collapse" else 10**6)
+    assert await unasked(source, mib)
 
 
-async def test_lanes_that_rest_are_unknown_while_the_tables_are_silent(paused):
+async def test_lanes_are_unknown_while_the_tables_are_silent(paused):
     class Hanging(Agent):
         hangs = False
 
@@ -101,5 +149,5 @@ async def test_lanes_that_rest_are_unknown_while_the_tables_are_silent(paused):
     assert seen.gaps
     assert [bool(valid) for valid in seen.valid] == [not key.lane for key in seen.keys]
     Hanging.hangs, transport._timeout = False, 5
-    seen = await swept(source, mib)
-    assert (seen.valid.all(), rested(seen)) == (True, set())
+    assert not await unasked(source, mib)
+    assert (await swept(source, mib)).valid.all()

@@ -185,6 +185,8 @@ class Poller:
             started = time.monotonic()
             if report := await self.read_health():
                 self._outlet.on_health(report)
+            # It is large, and the wait is long.
+            del report
             await asyncio.sleep(max(started + period - time.monotonic(), period / 10))
 
     async def read_health(self) -> HealthReport | None:

@@ -25,9 +25,12 @@ class TargetSpec:
     # This is None if link health is not to be read.
     health_interval: float | None = None
     depth: Depth = Depth.COUNTERS
+    by_lane: bool = False
 
     def source(self) -> Source:
-        return MapOnly(self.make) if self.depth is Depth.MAP else self.make()
+        source = MapOnly(self.make) if self.depth is Depth.MAP else self.make()
+        source.by_lane = self.by_lane
+        return source
 
 
 def target_specs(settings: Settings) -> Iterator[TargetSpec]:
@@ -54,6 +57,7 @@ def target_specs(settings: Settings) -> Iterator[TargetSpec]:
                 interval=interval,
                 discovery_interval=settings.discovery_interval,
                 health_interval=settings.link_health.interval if settings.link_health.enabled else None,
+                by_lane=settings.metrics.queue_detail,
             )
 
 

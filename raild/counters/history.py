@@ -116,7 +116,7 @@ class CounterTracker:
 
     def add(self, observation: Observation) -> Reading:
         if observation.keys is not self._keys and observation.keys != self._keys:
-            self._adopt(layout_of(observation.keys, by_lane=self._by_lane))
+            self._adopt(layout_of(observation.keys, by_lane=self._by_lane), observation.zero_at)
         self._keys, device = observation.keys, observation.target.name
         layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
         rebooted, self._boot = bool(observation.boot) and self._boot not in (None, observation.boot), observation.boot
@@ -210,10 +210,13 @@ class CounterTracker:
         if np.count_nonzero(step.seconds):
             self._steps.insert(0, step)
 
-    def _adopt(self, layout: SeriesIndex) -> None:
+    def _adopt(self, layout: SeriesIndex, zero_at: float | None) -> None:
         """Carry over what is known of the keys and series that remain."""
         keys, series = moves(self._layout.keys, layout.keys), moves(self._layout.series, layout.series)
         self._last, self._last_time = move(self._last, keys, 0), move(self._last_time, keys, np.nan)
+        if zero_at is not None:
+            known = {key[:2] for key in self._layout.keys}
+            self._last_time[(keys < 0) & np.array([key[:2] in known for key in layout.keys], bool)] = zero_at
         self._sound = move(self._sound, keys, False)
         self._steps = [step.rearranged(keys) for step in self._steps]
         self._started = move(self._started, series, False)

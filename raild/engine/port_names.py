@@ -27,6 +27,8 @@ class PortNameMerger:
 
     def learn(self, target: Target, found: SwitchInventory, remembered: Inventory | None) -> SwitchInventory:
         self.inventories.pop(target, None)
+        # An equal copy would only take room.
+        found = remembered if isinstance(remembered, SwitchInventory) and remembered == found else found
         self.inventories[target] = found
         ports: dict[str, SwitchPort] = {}
         targets = [one for one in self.targets.get(target.name, [target]) if one.kind == "switch"]

@@ -78,6 +78,8 @@ class Observation:
     gaps: tuple[str, ...] = ()
     # Counters that come one by one each have a time. One whose time has not moved is no new sample.
     times: NDArray[np.float64] | None = None
+    # A lane may be left out while it has never counted. Those that have come in since were still zero at this time.
+    zero_at: float | None = None
 
     @classmethod
     def of(

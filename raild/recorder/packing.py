@@ -39,7 +39,7 @@ class _Last(NamedTuple):
 def _last(known: dict[Target, _Last], target: Target, keys: int, size: int) -> _Last:
     if (last := known.get(target)) and last.keys == keys:
         return last
-    zeros = np.zeros(size, dtype=np.uint64)
+    zeros = np.broadcast_to(np.uint64(0), size)
     return _Last(keys, zeros, zeros)
 
 
@@ -52,7 +52,7 @@ def _pack(now: _Words, before: _Words) -> str:
 
 def _unpack(text: str, before: _Words) -> _Words:
     data, mask_bytes = np.frombuffer(b64decode(text), dtype=np.uint8), (len(before) + 7) // 8
-    changed, words = _flags(data[:mask_bytes], len(before)), before.copy()
+    changed, words = _flags(data[:mask_bytes], len(before)), np.array(before)
     words[changed] += data[mask_bytes:].reshape(8, int(changed.sum())).T.copy().view("<u8").ravel()
     return words
 

@@ -92,6 +92,7 @@ class Counters:
     boot: str
     part_seconds: Mapping[str, float]
     gaps: tuple[str, ...]
+    zero_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -171,7 +172,7 @@ FIELDS: Mapping[type, str] = {
     End: "",
     Keys: "keys",
     Poll: "duration_seconds counters subnet routes jobs nvlinks",
-    Counters: "target keys valid values times time received boot part_seconds gaps",
+    Counters: "target keys valid values times time received boot part_seconds gaps zero_at",
     SubnetPoll: "target received observations survey unread gaps sample_interval",
     RoutePoll: "target tables time received gaps",
     events.Configured: "declared targets interval by_lane stall_after",

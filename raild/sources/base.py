@@ -24,6 +24,8 @@ class Source(ABC):
     wants_discovery: bool = False
     # This is set by a caller that makes no rates, so that the source need not hold back a first value that it doubts.
     read_once: bool = False
+    # This is set by a caller that wants each priority and queue apart, even those that have never counted.
+    by_lane: bool = False
     # This is a sweep's deadline in seconds, where the usual one does not suit.
     deadline: float | None = None
     # This is how long `links` usually takes, where it is offered.

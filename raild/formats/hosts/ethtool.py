@@ -60,11 +60,11 @@ def _wanted(names: tuple[str, ...], bnxt: bool) -> list[tuple[int, tuple[Signal,
     return [(line, meaning) for line, name in enumerate(names) if (meaning := _meaning(name, bnxt))]
 
 
-def parse(text: str) -> dict[tuple[Signal, str], int]:
-    """Return values by signal and priority."""
-    rows = [line.rpartition(":") for line in text.splitlines()]
+def parse(text: str) -> dict[tuple[Signal, str], tuple[int, int]]:
+    """Return each value and the number of its line, by signal and priority."""
+    rows = [line.rpartition(":") for line in text.split("\n")]
     wanted = _wanted(tuple([row[0] for row in rows]), _BNXT_MARK in text)
-    return {meaning: value for line, meaning in wanted if (value := whole_number(rows[line][2])) is not None}
+    return {meaning: (value, line) for line, meaning in wanted if (value := whole_number(rows[line][2])) is not None}
 
 
 def phy(statistics: str, fec: str = "") -> Phy | None:

@@ -54,7 +54,6 @@ class ExportedNode(Source):
     def __init__(self, name: str, source: str, interfaces: Mapping[str, str]) -> None:
         self.target = Target(name, source, "node")
         self._interfaces = interfaces
-        self._observer = counters.Observer(self.target)
         self._inventory: NodeInventory | None = None
         self._devices: set[str] = set()
         # This is when the node started, and how often it has been seen to start again.
@@ -81,14 +80,14 @@ class ExportedNode(Source):
         scraped = await self.scrape(whole=False)
         scrape, hcas = Scrape(scraped.samples), self._inventory.hcas if self._inventory else ()
         self.wants_discovery = any(port.label("device") not in self._devices for port in scrape.ports)
-        values = [value for hca in hcas for value in counters.read(self._device(hca, scrape), scrape)]
+        values = counters.without_repeats(v for hca in hcas for v in counters.read(self._device(hca, scrape), scrape))
         for boot in scrape.of(BOOT):
             self._restarts += bool(self._booted and abs(boot.value - self._booted) > _BOOT_JITTER_SECONDS)
             self._booted = boot.value
         # The exporter that gives the links' state dates the whole.
         main = RDMA if scrape.of(PORT_INFO) else NODE
         at = scraped.times.get(main) or max(scraped.times.values())
-        observation = self._observer.observe(values, at)
+        observation = counters.observation(self.target, values, at)
         if (other := scraped.times.get(NODE, at)) != at:
             from_node = [key.endpoint.scope is Scope.NIC_PORT and key.signal in _ONLY_NODE for key in observation.keys]
             observation = replace(observation, times=np.where(from_node, other, at))
@@ -122,7 +121,7 @@ def collector_failed(samples: list[Sample]) -> bool:
 def _gaps(scrape: Scrape, values: counters.Values) -> list[str]:
     if not scrape.ports:
         return [FAILED_COLLECTOR if collector_failed(scrape.of(SUCCESS)) else _NO_DEVICE]
-    states = grouped((value, key.endpoint) for key, value in values if key.signal == signals.UP)
+    states = grouped((value, key.endpoint) for key, value, _ in values if key.signal == signals.UP)
     unknown = [end.name for end in states.get(None, ()) if end.scope is Scope.NIC]
     return [f"the state of {', '.join(unknown)} is unknown: the exporters no longer give it"] if unknown else []
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from raild.model.names import natural
@@ -47,7 +48,7 @@ class Device:
     entries: tuple[str, ...] = _OF_WORKING_FUNCTION
     listed: frozenset[str | None] = frozenset()
 
-    @property
+    @cached_property
     def functions(self) -> list[str]:
         return list(dict.fromkeys(function for function, _ in self.ports))
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +14,18 @@ from raild.model.signals import Signal
 from raild.sources.node.adapters import Device, Wire, folder, pci_folder
 from raild.sources.node.report import Report
 
-Values = list[tuple[Key, int | None]]
+
+class Origin(NamedTuple):
+    """A counter is the number at the end of one line of the report, times a factor."""
+
+    # A file has no wire and its path. A line of ethtool's has its wire and its number.
+    wire: str
+    line: str | int
+    factor: int = 1
+
+
+Value = tuple[Key, int | None, Origin | None]
+Values = list[Value]
 
 
 class _File(NamedTuple):
@@ -60,6 +72,8 @@ _INFINIBAND = {
 PORT_FILES = (*(file.path for files in _FILES.values() for file in files), *(f"counters/{n}" for n in _INFINIBAND))
 # A data counter stops here where there are no extended ones.
 _PEGGED = 2**32 - 1
+# How a counter is read depends on which of these it has reached, and on nothing else about its number.
+THRESHOLDS = sorted({edge for _, bits in (*_INFINIBAND.values(), (None, 32)) for edge in (2**bits - 1, 2**bits)})
 # Adapters that can run at HDR or faster count waits in ticks of 64 bits. A slower link says nothing of its adapter.
 _RECENT_RATE, _RECENT_TICK_BITS = re.compile(r"\dX [HNX]DR\)"), 64
 
@@ -104,56 +118,44 @@ def read(device: Device, report: Report) -> Values:
         for path, file, small, large in choices:
             value = whole_number(files[path]) if path in files else None
             if value is not None and not (file.may_peg and value == _PEGGED):
-                values.append((large if value >> 32 else small, value * file.factor % 2**64))
+                values.append(
+                    (large if value >> 32 else small, value * file.factor % 2**64, Origin("", path, file.factor))
+                )
                 break
     for wire in device.wires:
         for path, (key, most) in _of_infiniband(hca, wire.name, wire.port).items():
             if path in files and (value := whole_number(files[path])) is not None:
-                values.append((key, None if value == most else value))
                 if value == most:
-                    values.append((_key(hca, wire.name, signals.SATURATED, key.signal.name), 1))
+                    values += (key, None, None), (_key(hca, wire.name, signals.SATURATED, key.signal.name), 1, None)
+                else:
+                    values.append((key, value, Origin("", path)))
         has_waits = f"{wire.port}/counters/port_xmit_wait" in files
         if has_waits and _RECENT_RATE.search(files.get(f"{wire.port}/rate", "")):
-            values.append((_key(hca, wire.name, signals.WAIT_TICK_BITS), _RECENT_TICK_BITS))
-        if statistics := report.parse("ethtool", ethtool.parse, wire.name):
-            values += zip(_wire_keys(hca, wire.name, tuple(statistics)), statistics.values(), strict=True)
+            values.append((_key(hca, wire.name, signals.WAIT_TICK_BITS), _RECENT_TICK_BITS, None))
+        for (signal, lane), (value, line) in (report.parse("ethtool", ethtool.parse, wire.name) or {}).items():
+            values.append((_key(hca, wire.name, signal, lane), value, Origin(wire.name, line)))
     return values
-
-
-@lru_cache(maxsize=1 << 12)
-def _wire_keys(hca: str, wire: str, meanings: tuple[tuple[Signal, str], ...]) -> list[Key]:
-    return [_key(hca, wire, signal, lane) for signal, lane in meanings]
 
 
 def queue_pairs(device: Device, by_state: dict[str, int]) -> Values:
     counts = sorted(({signals.READY_TO_SEND: 0} | by_state).items())
-    return [(_key(device.name, "", signals.QUEUE_PAIRS, state), count) for state, count in counts]
+    return [(_key(device.name, "", signals.QUEUE_PAIRS, state), count, None) for state, count in counts]
 
 
-class _Layout(NamedTuple):
-    given: tuple[Key, ...]
-    # These are the keys without repeats, and where each is given last.
-    keys: tuple[Key, ...]
-    places: list[int]
+def without_repeats(values: Iterable[Value]) -> Values:
+    """The last value of a key counts."""
+    return list({value[0]: value for value in values}.values())
 
 
 @lru_cache(maxsize=1 << 8)
-def _layout(given: tuple[Key, ...]) -> _Layout:
-    places = {key: place for place, key in enumerate(given)}
-    return _Layout(given, tuple(places), list(places.values()))
+def shared_keys(keys: tuple[Key, ...]) -> tuple[Key, ...]:
+    """Return one object for equal keys, since the engine knows a repeat by its identity."""
+    return keys
 
 
-class Observer:
-    """It gives a node's observations one `keys` for as long as these stay, since a repeat is known by identity."""
-
-    def __init__(self, target: Target) -> None:
-        self._target, self._layout = target, _layout(())
-
-    def observe(self, values: Values, read_at: float) -> Observation:
-        if (given := tuple([key for key, _ in values])) != self._layout.given:
-            self._layout = _layout(given)
-        kept = [values[place][1] for place in self._layout.places]
-        return Observation.of(self._target, self._layout.keys, kept, read_at, time.monotonic())
+def observation(target: Target, values: Values, read_at: float) -> Observation:
+    keys = shared_keys(tuple([key for key, _, _ in values]))
+    return Observation.of(target, keys, [value for _, value, _ in values], read_at, time.monotonic())
 
 
 def is_away(device: Device, report: Report) -> bool:
@@ -185,7 +187,7 @@ def _link_states(device: Device, report: Report) -> Values:
     for wire in device.wires:
         up, speed_bps = _link(device, wire, report)
         states.append(up)
-        values.append((_key(device.name, wire.name, signals.UP), up))
-        values.append((_key(device.name, wire.name, signals.SPEED), speed_bps and speed_bps // 8))
-    values.append((_key(device.name, "", signals.UP), any(states) or (None if None in states else False)))
+        values.append((_key(device.name, wire.name, signals.UP), up, None))
+        values.append((_key(device.name, wire.name, signals.SPEED), speed_bps and speed_bps // 8, None))
+    values.append((_key(device.name, "", signals.UP), any(states) or (None if None in states else False), None))
     return values

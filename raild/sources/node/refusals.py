@@ -55,13 +55,13 @@ class Refusals:
     def avoids(self, hca: str) -> bool:
         return hca in self.avoided or any(self._holds[what].hca == hca for what in self.skipped())
 
-    def note(self, report: Report, devices: Sequence[Device]) -> bool:
+    def note(self, refused: Iterable[str], devices: Sequence[Device]) -> bool:
         """Take in a sweep, and return whether it met a refusal that holds until the node reboots."""
         owners = {function: device.name for device in devices for function in device.functions}
         before, lasting = self._holds, False
         self._holds = {what: before[what] for what in self.skipped()}
         self._sweeps += 1
-        for what in _mute(report, devices) if report.outdated else report.children("refused"):
+        for what in refused:
             hca = what if what in owners else what.rpartition("@")[0]
             if hca not in owners:
                 continue
@@ -80,6 +80,10 @@ class Refusals:
             counter = what.removeprefix(hold.hca).lstrip("@") or "its counters"
             then = "until the node reboots" if hold.rest == math.inf else f"for {hold.rest:g} sweeps"
             yield f"{hold.hca} refused a read of {counter}, which the kernel logs, so raild does not ask again {then}"
+
+
+def refused_in(report: Report, devices: Sequence[Device]) -> list[str]:
+    return list(_mute(report, devices)) if report.outdated else report.children("refused")
 
 
 def _mute(report: Report, devices: Sequence[Device]) -> Iterator[str]:

@@ -20,6 +20,7 @@ PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _HOST_BRIDGE = re.compile(r"pci[0-9a-f]+:[0-9a-f]+")
 _MARK = re.compile(r"\n@@ (\w+) (\d{1,12}(?:\.\d+)?) ?(\S*)$", re.MULTILINE)
 _FAILURE = re.compile(r"^@! (.*)$", re.MULTILINE)
+_BOOT = re.compile(r"\n/proc/sys/kernel/random/boot_id\t(.*)")
 _STATE = re.compile(r"(?:\d: )?(ACTIVE|DOWN|INIT|ARMED)")
 _RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec")
 _PLAIN = bytes(range(0x20, 0x7F))
@@ -47,12 +48,19 @@ class Report:
             self._parts[mark[1], mark[3]] = text[mark.end() : following.start()]
             spent = self.part_seconds.get(mark[1], 0) + float(following[2]) - float(mark[2])
             self.part_seconds[mark[1]] = round(spent, 2)
-        listing = self._parts.get(("sysfs", ""), "")
-        lines = [line.partition("\t") for line in listing.split("\n")]
-        self.files = {path: value.strip() for path, tab, value in lines if tab}
-        if "".join([*self.files, *self.files.values()]).encode(errors="surrogatepass").translate(None, _PLAIN):
-            self.files = {printable(path): printable(value) for path, value in self.files.items()}
-        self.boot = self.files.get("/proc/sys/kernel/random/boot_id", "")
+
+    @functools.cached_property
+    def files(self) -> dict[str, str]:
+        lines = [line.partition("\t") for line in self._parts.get(("sysfs", ""), "").split("\n")]
+        files = {path: value.strip() for path, tab, value in lines if tab}
+        if "".join([*files, *files.values()]).encode(errors="surrogatepass").translate(None, _PLAIN):
+            return {printable(path): printable(value) for path, value in files.items()}
+        return files
+
+    @property
+    def boot(self) -> str:
+        found = _BOOT.search(self._parts.get(("sysfs", ""), ""))
+        return printable(found[1].strip()) if found else ""
 
     @property
     def outdated(self) -> bool:
@@ -61,6 +69,10 @@ class Report:
 
     def has(self, part: str, subject: str = "") -> bool:
         return (part, subject) in self._parts
+
+    def texts(self, *parts: str) -> list[tuple[str, str, str]]:
+        """Return the name, the subject and the text of each of these parts."""
+        return [(part, subject, text) for (part, subject), text in self._parts.items() if part in parts]
 
     def parse(self, part: str, parser: Callable[[str], _T], subject: str = "") -> _T | None:
         """Return what a tool printed; None, with the reason kept in `gaps`, if that is of no use."""

@@ -16,13 +16,14 @@ from raild.model.nvlink import SWEEPS_PER_READING, NvlinkReport
 from raild.model.observation import Observation, Target
 from raild.sources import surprises
 from raild.sources.base import DeviceChanged, Source
-from raild.sources.node import counters, health, nvlink
+from raild.sources.node import health, nvlink
 from raild.sources.node.adapters import Device
 from raild.sources.node.discovery import Discovery, beside_gpu, gpu_minors, shows_affinity
 from raild.sources.node.offers import NVLINK, OFFERS, RAS
 from raild.sources.node.queue_pairs import QueuePairs
 from raild.sources.node.refusals import Refusals
 from raild.sources.node.report import Report
+from raild.sources.node.sweeps import SweepReader
 from raild.sources.settings import fill
 from raild.sources.shell import Shell
 from raild.sources.spec import SourceSpec
@@ -68,10 +69,11 @@ class Parts(Section):
 class _Found(NamedTuple):
     """What the sweeps need of a discovery, whose report is large."""
 
-    names: list[str]
+    names: frozenset[str]
     devices: list[Device]
     may_have_nvidia: bool
     outdated: bool
+    reader: SweepReader
 
 
 class NodeSource(Source):
@@ -88,7 +90,6 @@ class NodeSource(Source):
         self._inventory: NodeInventory | None = None
         self._refusals = Refusals()
         self._queue_pairs = QueuePairs()
-        self._observer = counters.Observer(self.target)
         # This is set by each sweep that works.
         self._swept = asyncio.Event()
         self._nvlink_command: asyncio.Task[NvlinkReport] | None = None
@@ -110,8 +111,13 @@ class NodeSource(Source):
         if self._parts.nvidia_smi and found.may_have_nvidia and inventory.gpus and not report.outdated:
             inventory = await self._with_minors(inventory)
         self._refusals.compute = {hca.name for hca in inventory.hcas if beside_gpu(hca)}
-        self._devices = found.devices + found.adapters.departed
-        self._found = _Found(found.adapters.names, self._devices, found.may_have_nvidia, report.outdated)
+        devices, before = found.devices + found.adapters.departed, self._found
+        if before and (before.devices, before.outdated) == (devices, report.outdated):
+            reader = before.reader
+        else:
+            self._devices, reader = devices, SweepReader(self.target, devices)
+        names = frozenset(found.adapters.names)
+        self._found = _Found(names, self._devices, found.may_have_nvidia, report.outdated, reader)
         self._part_seconds = self._part_seconds | report.part_seconds
         self._inventory = self._refusals.kept_in(inventory)
         return self._inventory
@@ -178,24 +184,19 @@ class NodeSource(Source):
             self._found = None
             raise DeviceChanged("the node's copy of raild-node.sh was replaced")
         # A discovery also puts a new refusal into the inventory, where it outlasts this source.
-        refused = self._refusals.note(report, found.devices)
-        self.wants_discovery = refused or not set(report.children("class/infiniband")) <= set(found.names)
         if "queue_pairs" in words:
             self._queue_pairs.note(report, found.devices)
-        values: counters.Values = []
-        for device in found.devices:
-            values += counters.read(device, report)
-            if (by_state := self._queue_pairs.of(device)) is not None:
-                values += counters.queue_pairs(device, by_state)
+        observation, swept = found.reader.read(report, started)
+        self.wants_discovery = self._refusals.note(swept.refused, found.devices) or not swept.listed <= found.names
         self._part_seconds = self._part_seconds | report.part_seconds
         gaps = []
         if report.outdated:
             gaps.append(OUTDATED)
-        elif away := [device.name for device in found.devices if counters.is_away(device, report)]:
-            gaps.append(f"the state of {', '.join(away)} is unknown: it seems to be in another network namespace")
-        gaps += [*self._refusals.gaps(), *self._queue_pairs.gaps, *report.gaps]
-        observation = self._observer.observe(values, started)
+        elif away := ", ".join(swept.away):
+            gaps.append(f"the state of {away} is unknown: it seems to be in another network namespace")
+        gaps += [*self._refusals.gaps(), *self._queue_pairs.gaps, *swept.gaps]
         self._swept.set()
+        observation = self._queue_pairs.added_to(observation)
         return replace(observation, boot=report.boot, part_seconds=self._part_seconds, gaps=tuple(dict.fromkeys(gaps)))
 
     async def beside_sweeps(self) -> None:
@@ -240,7 +241,9 @@ class NodeSource(Source):
         if self._health_command is None or self._health_command.done():
             self._health_command = asyncio.create_task(self._ask_health(self._found))
             if (await asyncio.wait([self._health_command], timeout=HEALTH_SECONDS))[0]:
-                return self._health_command.result()
+                # The task would keep its report, which is large.
+                done, self._health_command = self._health_command, None
+                return done.result()
         return health.unread(self.target, "the reading of link health hangs; look for a stuck driver on the node")
 
     async def _ask_health(self, found: _Found) -> HealthReport | None:

@@ -41,8 +41,6 @@ class Plan(NamedTuple):
     standard: tuple[Probe, ...]
     link_states: int
     vendor: tuple[Probe, ...]
-    # There is one for each standard probe but sysUpTime, then one for each of the vendor's.
-    keys: tuple[Key, ...]
     # sysUpTime and what changes when a link does; and where the latter is among the keys.
     links: tuple[Probe, ...]
     link_positions: list[int]
@@ -65,7 +63,6 @@ def _plan(standard: tuple[Probe, ...], vendor: tuple[Probe, ...]) -> Plan:
         (_UPTIME, *standard),
         sum(probe.key.signal == signals.UP for probe in standard),
         vendor,
-        tuple(probe.key for probe in standard + vendor),
         (_UPTIME, *(standard[position] for position in at)),
         at,
         np.flatnonzero(of_bytes),
@@ -112,7 +109,7 @@ class Discovery:
             plan = (await self._walk_tables(len(names)))._replace(ports=now)
         if not neighbors:
             self._gaps.append("no LLDP neighbours; turn on LLDP and let this login read 1.0.8802.1.1.2")
-        if self.is_sonic and all(key.signal != signals.LAST_CHANGE for key in plan.keys):
+        if self.is_sonic and all(probe.key.signal != signals.LAST_CHANGE for probe in plan.standard[1:]):
             self._gaps.append(
                 "SONiC gives no time of a link's last change, so a flap between polls is missed; use gnmi"
             )

@@ -39,7 +39,7 @@ class _Reader:
 
     def __init__(self, client: Client, plan: Plan) -> None:
         self.plan = plan
-        self.standard, self.vendor = Sweep(client, plan.standard), LaneSweep(client, plan.vendor)
+        self.standard, self.vendor = Sweep(client, plan.standard), LaneSweep(client, plan.standard[1:], plan.vendor)
         self.links = Sweep(client, plan.links)
         self.swept: Observation | None = None
         # This is the last poll out of turn.
@@ -72,7 +72,7 @@ class _Reader:
         values, valid = swept.values.copy(), swept.valid.copy()
         values[at], valid[at] = checked.values, checked.valid
         taken, received = max(checked.time, swept.time), max(checked.time, swept.received)
-        times = np.full(len(values), swept.time) if swept.times is None else swept.times
+        times = np.full(len(values), swept.time)
         return replace(swept, values=values, valid=valid, time=taken, received=received, times=times)
 
 
@@ -104,7 +104,10 @@ class SnmpSource(Source):
         inventory, plan = await discovery.run(None if self._outdated else before)
         if restarts != self._uptime.restarts:
             raise SourceError("the agent restarted during discovery")
-        if self._reader is None or plan is not self._reader.plan:
+        if self._reader and (plan.standard, plan.vendor) == (self._reader.plan.standard, self._reader.plan.vendor):
+            self._outdated &= plan is self._reader.plan
+            self._reader.plan = plan
+        else:
             self._reader, self._outdated = _Reader(self._client, plan), False
         self._ports, self._is_sonic = discovery.ports, discovery.is_sonic
         return inventory
@@ -151,14 +154,20 @@ class SnmpSource(Source):
         try:
             # Slow or broken vendor tables cost their own values, and not the link states.
             async with asyncio.timeout(max(started + 0.9 * self._interval - taken, 0.25 * self._interval, 1)):
-                await vendor.read(taken, everything=everything)
+                await vendor.read(taken, everything=everything, may_rest=not self.by_lane)
         except (TimeoutError, SourceError):
             gaps = ("the PFC, ECN and queue tables were not read within the interval; raise interval",)
         await self._check_comeback(comebacks)
-        values, valid, times = vendor.after(standard.values[1:], valid[1:])
-        self._outdated |= not gaps and not valid[len(plan.standard) - 1 :].all()
+        self._outdated |= not gaps and not vendor.complete
         reader.swept = Observation(
-            self.target, plan.keys, values, valid, taken, time.monotonic(), self._uptime.boot, gaps=gaps, times=times
+            self.target,
+            vendor.keys,
+            *vendor.after(standard.values[1:], valid[1:]),
+            time=taken,
+            received=time.monotonic(),
+            boot=self._uptime.boot,
+            gaps=gaps,
+            zero_at=vendor.zero_at,
         )
         reader.swept_from = started
         return reader.latest() or reader.swept
