@@ -20,6 +20,8 @@ def count():
     tracked, found = gc.get_objects(), Counter()
     # The collector does not track strings and numbers, nor the tuples and dictionaries that hold nothing else.
     untracked, holders = {}, tracked
+    # Its own keys are no part of the process.
+    untracked[id(untracked)] = None
     while holders := [o for o in gc.get_referents(*holders) if not gc.is_tracked(o) and id(o) not in untracked]:
         untracked.update((id(o), o) for o in holders)
     for thing in (*tracked, *untracked.values()):

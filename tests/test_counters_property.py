@@ -65,6 +65,29 @@ def added(rates):
     return pytest.approx(sum(rates)) if rates else None
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_the_short_way_for_usual_sweeps_gives_what_the_long_one_does(seed):
+    """Counters that each have a time always take the long way."""
+    chance, trackers, now = random.Random(seed), [CounterTracker(10, by_lane=bool(seed % 2)) for _ in range(2)], 0.0
+    of_link = (signals.UP, signals.SPEED, signals.LAST_CHANGE, signals.LINK_DOWNS)
+    true = dict.fromkeys(KEYS, 0) | {Key(PORT, signal): 1 for signal in of_link}
+    for _ in range(80):
+        now += chance.choice([10] * 20 + [0, 1, 30, 31, 100])
+        for key, value in true.items():
+            grown = value + chance.choice([0, 7, 30]) * (key in KEYS)
+            true[key] = (grown if chance.random() > 0.02 else chance.choice([0, 1, 40, 10**9, -1])) % 2**key.bits
+        values = [None if chance.random() < 0.01 else value for value in true.values()]
+        seen = Observation.of(Target("leaf1", "snmp", "switch"), tuple(true), values, now, now)
+        short, long = trackers[0].add(seen), trackers[1].add(replace(seen, times=np.full(len(true), now)))
+        for field in ("valid", "values", "growth"):
+            assert getattr(short, field).tolist() == getattr(long, field).tolist()
+        for field in ("rates", "last_rates"):
+            assert getattr(short, field) == pytest.approx(getattr(long, field), nan_ok=True)
+        for field in ("rising", "link_fell", "link_rose", "speed_changed", "falls", "states"):
+            assert getattr(short, field) == getattr(long, field)
+        assert short.link_state(PORT) == long.link_state(PORT)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_history(seed):
     chance, history = random.Random(seed), CounterTracker(10, by_lane=True)

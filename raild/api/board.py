@@ -13,6 +13,7 @@ from raild.api.link_loads import Floats, LinkLoads
 from raild.api.state import AppState
 from raild.detect.evidence import scope
 from raild.detect.registry import Class, is_a
+from raild.detect.snapshot import of_latest
 from raild.engine.report import Report
 from raild.engine.troubles import harmful
 from raild.formats import finding_document
@@ -152,7 +153,7 @@ def draw(report: Report) -> tuple[Document, list[_Tile]]:
     return sheet.shape, list(zip(healths, traffic, congestion, ups, sizes, strict=True))
 
 
-@functools.lru_cache(maxsize=1)
+@of_latest
 def _excused(report: Report) -> set[str]:
     """Return the ids of the faults that are there on purpose. One that is muted since its cause pages is not."""
     muted = {finding.id: finding for finding in (*report.findings, *report.elsewhere) if finding.muted}

@@ -1,9 +1,9 @@
 """This module gives each link its open findings. A link that is up may still be flapping, slow or corrupting data."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from raild.detect.evidence import scope
+from raild.detect.snapshot import of_latest
 from raild.engine.report import Report
 from raild.formats import finding_document
 from raild.model.answers.findings import BriefFinding
@@ -19,7 +19,7 @@ def on(report: Report, links: Iterable[Link]) -> list[BriefFinding]:
     return list(map(finding_document.brief, worst_first(found.values()))) if found else []
 
 
-@functools.lru_cache(maxsize=1)
+@of_latest
 def _by_link(report: Report) -> Mapping[Link, Sequence[Finding]]:
     # A shard shows the links of other shards too, so it must not keep back what it knows of them.
     findings = (*report.findings, *report.elsewhere)

@@ -43,10 +43,10 @@ class _Side(NamedTuple):
 
 
 def _side(table: Table, snapshot: Snapshot) -> _Side:
-    cells, signals = table.read(snapshot.readings), (*_RATES, *_GAUGES)
-    gauges = cells.values[:, len(_RATES) :].T
-    numbers = (*cells.rates.T[: len(_RATES)], *np.where(gauges > 0, gauges, np.nan))
-    return _Side(dict(zip(signals, numbers, strict=True)), dict(zip(signals, cells.valid.T, strict=True)))
+    (valid, numbers), signals = table.numbers(snapshot.readings), (*_RATES, *_GAUGES)
+    gauges = numbers[:, len(_RATES) :]
+    gauges[gauges == 0] = np.nan
+    return _Side(dict(zip(signals, numbers.T, strict=True)), dict(zip(signals, valid.T, strict=True)))
 
 
 def _either(first: Floats, second: Floats | float) -> Floats:
@@ -99,6 +99,6 @@ class LinkLoads:
 
         marks, packets = own[s.ECN_MARKED], own[s.TRANSMIT_PACKETS]
         if (by_nic := np.isnan(marks) & to_nic & (utilisation >= pressure.FULL)).any():
-            marks, packets = np.where(by_nic, self._nics.read(snapshot.readings).rates.T, (marks, packets))
+            marks, packets = np.where(by_nic, self._nics.numbers(snapshot.readings)[1].T, (marks, packets))
         packets = _either(packets, sent / pressure.LARGEST_PACKET_BYTES)
         return Loads(utilisation, paused, waiting, np.minimum(marks / np.maximum(packets, 1), 1))

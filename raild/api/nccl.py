@@ -1,10 +1,10 @@
 """This module answers `raild nccl` for one node, so that a job's prolog need not fetch the whole fabric."""
 
-import functools
 from collections.abc import Mapping
 
 from raild.advise import nccl_env
 from raild.api.state import AppState, flag
+from raild.detect.snapshot import of_latest
 from raild.engine.report import Report
 from raild.formats.fabric_document import Document
 from raild.formats.hosts import gpu_topology
@@ -20,7 +20,7 @@ async def answer(state: AppState, query: Mapping[str, str]) -> Document:
     return document | {"topology": topology and gpu_topology.dump(topology)}
 
 
-@functools.lru_cache(maxsize=1)
+@of_latest
 def _asymmetric(report: Report) -> Mapping[str, str]:
     """This looks at every link, so it runs once for each report, however many nodes ask."""
     return nccl_env.asymmetric(report.snapshot.fabric, report.snapshot.readings.link_up)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raild.counters.nics import add_up
-from raild.counters.table import Cells, Table
+from raild.counters.table import Table
 from raild.detect.evidence import pressure
 from raild.detect.snapshot import Snapshot
 from raild.model import signals as s
@@ -51,11 +51,6 @@ def _tracks(fabric: Fabric) -> Iterator[tuple[tuple[str, str], tuple[Link, bool]
     for switch in fabric.switches.values():
         yield from (((switch.name, "downlinks"), (link, False)) for link in switch.downlinks)
         yield from (((switch.name, "uplinks"), (link, True)) for link in switch.uplinks)
-
-
-def _side(cells: Cells) -> _Side:
-    values = np.where(np.arange(cells.valid.shape[1]) < len(_RATES), cells.rates, cells.values)
-    return dict(zip((*_RATES, *_GAUGES), np.where(cells.valid, values, np.nan).T, strict=True))
 
 
 def _either(first: _Floats, second: _Floats) -> _Floats:
@@ -111,8 +106,8 @@ class _Sampler:
     def read(self, snapshot: Snapshot) -> _Floats:
         """Return a row for each track and a column for each series, with NaN for what was not read."""
         readings, link, is_lower = snapshot.readings, self._link, self._lower
-        lower, upper = (_side(table.read(readings)) for table in self._sides)
-        timeouts, of_nic = self._nics.read(readings).rates.T
+        lower, upper = (dict(zip((*_RATES, *_GAUGES), t.numbers(readings)[1].T, strict=True)) for t in self._sides)
+        timeouts, of_nic = self._nics.numbers(readings)[1].T
         lower[s.TRANSMIT_BYTES] = _either(lower[s.TRANSMIT_BYTES], np.where(self._only_wire, of_nic, np.nan))
         sent = (_either(a[s.TRANSMIT_BYTES], b[s.RECEIVE_BYTES]) for a, b in ((lower, upper), (upper, lower)))
         # One error is counted under several names, so each end gives the largest.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import logging
+import math
 import time
 import zlib
 from collections.abc import Awaitable, Callable
@@ -39,6 +40,8 @@ HEALTH_SECONDS = 120
 OUT_OF_TURN = (1, 4)
 # A living switch gives its link states within this time.
 ANSWER_SECONDS = 1.0
+# Polls begin at this many moments in an interval. A run of them costs less than each on its own, from a cold start.
+TICKS = 100
 # They fall due together, and all at once they would hold up the sweeps.
 REDISCOVERIES_AT_ONCE = 32
 
@@ -125,6 +128,7 @@ class Poller:
 
     async def _sweep_forever(self) -> None:
         due, limiter, polled = time.monotonic(), RateLimiter(*OUT_OF_TURN), False
+        tick = self._target_spec.interval / TICKS
         while True:
             await self._outlet.room()
             on_schedule = time.monotonic() >= due
@@ -137,7 +141,7 @@ class Poller:
             # A poll that overran is followed by a rest, never by a rush to catch up.
             due = max(due + pause * on_schedule, time.monotonic() + pause / 10)
             try:
-                async with asyncio.timeout(due - time.monotonic()):
+                async with asyncio.timeout_at(math.ceil(due / tick) * tick):
                     await self._sweep_wanted.wait()
                     await limiter.wait()
             except TimeoutError:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,8 @@ class Reading:
     growth: NDArray[np.uint64]
     # Rates are per second, and NaN where they are unknown.
     rates: NDArray[np.float64]
+    # Some series of each of these signals has a rate above zero.
+    rising: frozenset[Signal]
     window: Window
     # These say whether a link has gone down since the last observation, and whether one has come up or may have.
     link_fell: bool
@@ -91,6 +94,14 @@ class Reading:
         return [self.layout.series[i].endpoint.on(self.device) for i in found]
 
 
+class _Taken(NamedTuple):
+    # These keys are valid, and their values followed soundly from the ones before.
+    sound: NDArray[np.bool_]
+    link_fell: bool = False
+    link_rose: bool = False
+    speed_changed: bool = False
+
+
 class CounterTracker:
     def __init__(self, interval: float, *, by_lane: bool = False) -> None:
         self._interval = interval
@@ -109,6 +120,10 @@ class CounterTracker:
         self._sound = np.zeros(0, dtype=np.bool_)
         # This says which keys were valid in the last observation.
         self._valid: bytes | None = None
+        # All of those were read at this time, or else it is NaN.
+        self._all_read = math.nan
+        # While observations are as usual, these are the valid counters and the most that each can grow in a second.
+        self._usual: tuple[NDArray[np.bool_], NDArray[np.float64]] | None = None
         # These have one entry for each series.
         self._started = np.zeros(0, dtype=np.bool_)
         self._totals = np.zeros(0, dtype=np.uint64)
@@ -117,11 +132,59 @@ class CounterTracker:
     def add(self, observation: Observation) -> Reading:
         if observation.keys is not self._keys and observation.keys != self._keys:
             self._adopt(layout_of(observation.keys, by_lane=self._by_lane), observation.zero_at)
-        self._keys, device = observation.keys, observation.target.name
-        layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
+        self._keys, layout, now = observation.keys, self._layout, observation.time
         rebooted, self._boot = bool(observation.boot) and self._boot not in (None, observation.boot), observation.boot
         self._rebooted = now if rebooted else self._rebooted
+        taken = (not rebooted and self._take_usual(observation)) or self._take(observation, rebooted=rebooted)
+        window = Window(layout, self._interval, self._steps, taken.sound)
+        return Reading(
+            device=observation.target.name,
+            origin=self._origin,
+            layout=layout,
+            time=now,
+            received=observation.received,
+            valid=layout.any(observation.valid),
+            values=self._totals,
+            growth=self._growth,
+            rates=(rates := window.rates()),
+            rising=layout.signals_of(rates > 0),
+            window=window,
+            link_fell=taken.link_fell,
+            link_rose=taken.link_rose,
+            speed_changed=taken.speed_changed,
+            falls=self._links.falls,
+            rebooted=self._rebooted,
+            states=self._links.states,
+            links=copy(self._links),
+        )
 
+    def _take_usual(self, observation: Observation) -> _Taken | None:
+        """Do in fewer steps what `_take` does, if some counters have grown soundly and nothing else has happened."""
+        layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
+        seconds, usual = float(now - self._all_read), self._usual
+        if observation.times is not None or valid.tobytes() != self._valid:
+            return None
+        if not 0 < seconds <= WINDOW_INTERVALS * self._interval:
+            return None
+        if usual is None:
+            line_rates = layout.line_rates(self._last[layout.speed_keys])
+            usual = self._usual = layout.counters_among(valid), line_rates
+        counters, line_rates = usual
+        at = (valid & (values != self._last)).nonzero()[0]
+        before, after = self._last[at], values[at]
+        increase, bound = after - before, line_rates[at] * (1.05 * (seconds + CACHE_SECONDS))
+        if np.count_nonzero(layout.only_counts[at] & (after > before) & (increase <= bound)) < len(at):
+            return None
+        grown = layout.add_up(increase, at)
+        self._totals, self._growth = self._totals + grown, self._growth + grown
+        self._links.add(observation, np.True_, None, rebooted=False)
+        self._keep(Step(now, at, increase.astype(np.float64), counters, seconds))
+        self._last[at], self._last_time[valid], self._all_read = after, now, now
+        np.copyto(self._sound, counters, where=valid)
+        return _Taken(counters)
+
+    def _take(self, observation: Observation, *, rebooted: bool) -> _Taken:
+        layout, values, valid, now = self._layout, observation.values, observation.valid, observation.time
         times = now if observation.times is None else np.where(layout.is_counter, observation.times, now)
         seconds = times - self._last_time
         # A counter that is handed in again waits for its next sample, so that no increase is lost or is without time.
@@ -141,14 +204,14 @@ class CounterTracker:
         sound = counted & ~reset & (increase <= bound)
         increase *= sound
 
-        seen, grown = layout.any(valid), layout.add_up(increase, at)
+        grown = layout.add_up(increase, at)
         self._totals, self._growth = self._totals + grown, self._growth + grown
         was_valid, self._valid = self._valid, valid.tobytes()
         speed_changed = False
         if was_valid != self._valid or np.count_nonzero(sound) < len(at):
             self._follow_device(values, valid, at[reset], at[reset & (after <= bound)])
             speed_changed = bool(np.count_nonzero(layout.is_speed[at] & (after != before)))
-            self._links.set_states(device, seen, self._totals)
+            self._links.set_states(observation.target.name, layout.any(valid), self._totals)
 
         telling = (layout.tells_of_links[at] & comparable).nonzero()[0]
         moves = Moves(at[telling], before[telling], after[telling], increase[telling]) if len(telling) else None
@@ -159,32 +222,12 @@ class CounterTracker:
         recent = news & layout.is_counter & (seconds <= 2 * WINDOW_INTERVALS * self._interval)
         recent[at] &= sound
         grew = recent[at] & (increase > 0)
-        self._keep(
-            Step(now, at[grew], increase[grew].astype(np.float64), np.where(recent, seconds, 0).astype(np.float32))
-        )
+        self._keep(Step(now, at[grew], increase[grew].astype(np.float64), recent, np.where(recent, seconds, 0)))
         self._last[at] = after
         np.copyto(self._last_time, times, where=news)
         np.copyto(self._sound, recent, where=news)
-        window = Window(layout, self._interval, self._steps, self._sound & valid)
-        return Reading(
-            device=device,
-            origin=self._origin,
-            layout=layout,
-            time=now,
-            received=observation.received,
-            valid=seen,
-            values=self._totals,
-            growth=self._growth,
-            rates=window.rates(),
-            window=window,
-            link_fell=link_fell,
-            link_rose=link_rose,
-            speed_changed=speed_changed,
-            falls=self._links.falls,
-            rebooted=self._rebooted,
-            states=self._links.states,
-            links=copy(self._links),
-        )
+        self._all_read, self._usual = now if (self._last_time[valid] == now).all() else math.nan, None
+        return _Taken(self._sound & valid, link_fell, link_rose, speed_changed)
 
     def _follow_device(
         self, values: NDArray[np.uint64], valid: NDArray[np.bool_], reset: Indices, near_zero: Indices
@@ -207,7 +250,7 @@ class CounterTracker:
     def _keep(self, step: Step) -> None:
         window = (WINDOW_INTERVALS - 0.5) * self._interval
         self._steps = [old for old in self._steps if step.time - old.time < window]
-        if np.count_nonzero(step.seconds):
+        if np.count_nonzero(step.counted):
             self._steps.insert(0, step)
 
     def _adopt(self, layout: SeriesIndex, zero_at: float | None) -> None:

@@ -1,5 +1,6 @@
 """A layout says how one device's keys add up to series. Devices that are alike share one, so it names no device."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -57,6 +58,7 @@ class SeriesIndex:
         self.is_link_state = np.array([key.signal == signals.UP for key in keys], dtype=np.bool_)
         self.is_speed = np.array([key.signal == signals.SPEED for key in keys], dtype=np.bool_)
         self.tells_of_links = np.array([key.signal in _OF_LINKS for key in keys], dtype=np.bool_)
+        self.only_counts = self.is_counter & ~self.tells_of_links
         self.series = list(index)
         self.endpoints = list(dict.fromkeys(series.endpoint for series in index))
         self.positions = {
@@ -65,6 +67,8 @@ class SeriesIndex:
         # These are the positions of each signal's series, less those of single lanes.
         whole = grouped((signal, at) for at, (_, signal, lane) in enumerate(self.series) if not lane)
         self.of_signal = {s: np.array(whole[s], dtype=np.intp) for s in dict.fromkeys(key.signal for key in keys)}
+        numbers = {signal: number for number, signal in enumerate(self.of_signal)}
+        self._signal_of = np.array([numbers[series.signal] for series in self.series], dtype=np.intp)
         self.link_keys = np.flatnonzero(self.is_link_state)
         self.link_rows = {Series(keys[at].endpoint, signals.UP): row for row, at in enumerate(self.link_keys)}
         self.has_link_state = bool(self.is_link_state.any())
@@ -85,6 +89,7 @@ class SeriesIndex:
         bounds = [(at, speed) for at in sizes for speed in speeds.get(keys[at].endpoint, ())]
         self._byte_keys, self.speed_keys = _columns(bounds)
         self._any: dict[bytes, NDArray[np.bool_]] = {}
+        self._counters: dict[bytes, NDArray[np.bool_]] = {}
         self._line_rates: dict[bytes, NDArray[np.float64]] = {}
 
     def position(self, end: Endpoint, signal: Signal, lane: str = "") -> int | None:
@@ -123,6 +128,15 @@ class SeriesIndex:
         """Flag each series that has a flagged key. Devices share the result, so it must not be changed."""
         return _remembered(self._any, flags, lambda: self.add_up_floats(flags.astype(np.float64)) > 0)
 
+    def counters_among(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return _remembered(self._counters, flags, lambda: flags & self.is_counter)
+
+    def signals_of(self, flags: NDArray[np.bool_]) -> frozenset[Signal]:
+        """Return the signals of the flagged series."""
+        present = np.zeros(len(self.of_signal), np.bool_)
+        present[self._signal_of[flags]] = True
+        return _set_of(tuple(itertools.compress(self.of_signal, present.tolist())))
+
     def line_rates(self, speeds: NDArray[np.uint64]) -> NDArray[np.float64]:
         """Return the most that each key can grow in a second, given the values of the `speed_keys`."""
 
@@ -132,6 +146,9 @@ class SeriesIndex:
             return np.where(sums > 0, sums, CEILING)
 
         return _remembered(self._line_rates, speeds, add_up)
+
+
+_set_of = lru_cache(maxsize=1 << 8)(frozenset[Signal])
 
 
 def _remembered(results: dict[bytes, NDArray[_A]], given: NDArray[Any], make: Callable[[], NDArray[_A]]) -> NDArray[_A]:

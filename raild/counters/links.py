@@ -1,6 +1,6 @@
 """Track when each link of one device was last up and down, and when it fell, if only between two polls."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,7 @@ class LinkHistory:
     def __init__(self, layout: SeriesIndex, interval: float) -> None:
         self._layout, self._interval = layout, interval
         self.states: dict[Endpoint, bool] = {}
+        self.down: list[Endpoint] = []
         self._states_key: tuple[SeriesIndex, bytes, bytes] | None = None
         self.changed = NEVER
         self.falls: dict[Endpoint, tuple[float, ...]] = {}
@@ -49,6 +50,12 @@ class LinkHistory:
         self.last_down = np.zeros(0, dtype=np.float64)
         self.up_since = np.zeros(0, dtype=np.float64)
 
+    def __copy__(self) -> Self:
+        """The standard way takes five times as long, and each reading has one."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def adopt(self, layout: SeriesIndex) -> None:
         links = moves(self._layout.link_rows, layout.link_rows)
         self.last_up, self.last_down = move(self.last_up, links, NEVER), move(self.last_down, links, NEVER)
@@ -56,7 +63,7 @@ class LinkHistory:
         self._layout = layout
 
     def add(
-        self, seen: Observation, watched: NDArray[np.bool_], moves: Moves | None, *, rebooted: bool
+        self, seen: Observation, watched: NDArray[np.bool_] | np.bool_, moves: Moves | None, *, rebooted: bool
     ) -> tuple[bool, bool]:
         """Return whether a link went down, and whether one came up or may have.
 
@@ -100,3 +107,4 @@ class LinkHistory:
         if (key := (layout, at.tobytes(), values[at].tobytes())) != self._states_key:
             ends = (layout.series[i].endpoint.on(device) for i in at)
             self._states_key, self.states = key, dict(zip(ends, map(bool, values[at]), strict=True))
+            self.down = [end for end, up in self.states.items() if not up]

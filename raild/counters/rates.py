@@ -20,14 +20,15 @@ class Step(NamedTuple):
     # Few counters move, so only those are kept, with their keys' positions and their increases.
     moved: Indices
     increase: NDArray[np.float64]
-    # Each key's increase took this long. It is 0 for a key that has none in this step.
-    seconds: NDArray[np.float32]
+    # These keys have an increase in this step, if only of zero. It took this long: one time for all, or one for each.
+    counted: NDArray[np.bool_]
+    seconds: float | NDArray[np.floating]
 
     def rearranged(self, keys: Indices) -> "Step":
-        increase = np.zeros(len(self.seconds))
+        increase = np.zeros(len(self.counted))
         increase[self.moved] = self.increase
-        increase = move(increase, keys, 0)
-        return Step(self.time, np.flatnonzero(increase), increase[increase > 0], move(self.seconds, keys, 0))
+        increase, seconds = move(increase, keys, 0), move(self.counted * self.seconds, keys, 0)
+        return Step(self.time, np.flatnonzero(increase), increase[increase > 0], seconds > 0, seconds)
 
 
 @dataclass(eq=False)
@@ -50,15 +51,19 @@ class Window:
         taken, covered = [], np.zeros(len(self.sound))
         for step in self.steps:
             short = self.sound & (covered < LAST_RATE_INTERVALS * self.interval)
-            taken.append(step._replace(increase=short[step.moved] * step.increase, seconds=short * step.seconds))
-            covered += taken[-1].seconds
+            taken.append(step._replace(increase=short[step.moved] * step.increase, counted=short & step.counted))
+            covered += taken[-1].counted * step.seconds
         return self._mean(taken)
 
     def _mean(self, steps: Sequence[Step]) -> NDArray[np.float64]:
-        rates, covered = np.zeros((2, len(self.sound)))
+        rates = np.zeros(len(self.sound))
         for step in steps:
             rates[step.moved] += step.increase
-            covered += step.seconds
+        # Usually every step has the same keys, and one time for them all.
+        seconds = [step.seconds for step in steps if step.counted is self.sound and isinstance(step.seconds, float)]
+        if len(seconds) == len(steps) and sum(seconds) >= MIN_RATE_INTERVALS * self.interval:
+            return np.where(self.layout.any(self.sound), self.layout.add_up_floats(rates / sum(seconds)), np.nan)
+        covered = sum((step.counted * step.seconds for step in steps), np.zeros(len(self.sound)))
         known = covered >= MIN_RATE_INTERVALS * self.interval
         covered[~known] = np.inf
         rates /= covered

@@ -75,10 +75,8 @@ class Readings:
 
     def beyond(self, floors: Mapping[Signal, Floor]) -> Iterator[Endpoint]:
         wanted = tuple(floors.items())
-        for reading in (reading for readings in self.fresh.values() for reading in readings):
+        for reading in (r for readings in self.fresh.values() for r in readings if not r.rising.isdisjoint(floors)):
             at, speed_at, fixed, of_speed = reading.layout.floors(wanted)
-            if not at.size:
-                continue
             found = at[reading.rates[at] > fixed + of_speed * reading.values[speed_at]]
             for i in found.tolist():
                 if reading.valid[i]:
@@ -90,8 +88,7 @@ class Readings:
             yield from reading.having(signal, reading.values == 0)
 
     def down(self) -> Iterator[Endpoint]:
-        for reading in self.links.values():
-            yield from reading.having(signals.UP, reading.values == 0)
+        return (end for reading in self.links.values() for end in reading.links.down)
 
     def falls(self, endpoint: Endpoint) -> tuple[float, ...]:
         """Return the times at which a link fell, from the source that has seen the most falls."""

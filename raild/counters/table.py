@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,15 @@ class Cells(NamedTuple):
     time: NDArray[np.float64]
 
 
+_BLANK: dict[str, Any] = {
+    "values": np.uint64(0),
+    "growth": np.uint64(0),
+    "rates": np.nan,
+    "origin": np.int64(0),
+    "time": 0.0,
+}
+
+
 @lru_cache(maxsize=1 << 12)
 def _positions(layout: SeriesIndex, ends: tuple[Endpoint, ...], signals: tuple[Signal | None, ...]) -> Indices:
     """A position is -1 where the layout has no such series."""
@@ -44,9 +53,16 @@ class Table:
         self._positions: dict[tuple[str, int], tuple[SeriesIndex, Indices]] = {}
 
     def read(self, readings: Readings) -> Cells:
-        kinds = np.bool_, np.uint64, np.uint64, np.float64, np.int64, np.float64
-        cells = Cells(*(np.zeros(self._shape, dtype=kind) for kind in kinds))  # type: ignore[arg-type]
-        cells.rates.fill(np.nan)
+        return Cells(*self._read(readings, *Cells._fields[1:]))
+
+    def numbers(self, readings: Readings) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+        """Return which cells are valid, and each counter's rate or gauge's value. That is NaN where it is unknown."""
+        valid, rates, values = self._read(readings, "rates", "values")
+        np.copyto(rates, values, where=valid & [bool(signal and not signal.counter) for signal in self._signals])
+        return valid, rates
+
+    def _read(self, readings: Readings, *fields: str) -> list[NDArray[Any]]:
+        valid, columns = np.zeros(self._shape, np.bool_), [np.full(self._shape, _BLANK[field]) for field in fields]
         for rank in range(max(map(len, readings.fresh.values()), default=0)):
             taken = [
                 (rows, reading, self._find(device, rank, reading.layout))
@@ -57,12 +73,16 @@ class Table:
             if not taken:
                 continue
             rows, sizes = np.concatenate([rows for rows, _, _ in taken]), [len(rows) for rows, _, _ in taken]
-            parts = [np.concatenate([getattr(r, field)[at] for _, r, at in taken]) for field in Cells._fields[:4]]
-            parts += [np.repeat([getattr(r, f) for _, r, _ in taken], sizes)[:, None] for f in Cells._fields[4:]]
-            new = parts[0] & (np.concatenate([at for _, _, at in taken]) >= 0) & ~cells.valid[rows]
-            for column, part in zip(cells, parts, strict=True):
-                column[rows] = np.where(new, part, column[rows])
-        return cells
+            new = np.concatenate([r.valid[at] for _, r, at in taken]) & ~valid[rows]
+            new &= np.concatenate([at for _, _, at in taken]) >= 0
+            valid[rows] |= new
+            for field, column in zip(fields, columns, strict=True):
+                if field in ("origin", "time"):
+                    part = np.repeat([getattr(r, field) for _, r, _ in taken], sizes)[:, None]
+                else:
+                    part = np.concatenate([getattr(r, field)[at] for _, r, at in taken])
+                column[rows] = np.where(new, part, column[rows] if rank else _BLANK[field])
+        return [valid, *columns]
 
     def _find(self, device: str, rank: int, layout: SeriesIndex) -> Indices:
         known = self._positions.get((device, rank))

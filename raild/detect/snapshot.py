@@ -1,8 +1,9 @@
 """Everything that is known at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from raild.counters.nics import Loads
 from raild.counters.readings import Readings
@@ -20,6 +21,16 @@ from raild.topology.ranks import Placement
 
 if TYPE_CHECKING:
     from raild.detect.cabling import Audit
+
+
+_T = TypeVar("_T")
+_caches: list[Any] = []
+
+
+def of_latest(work_out: Callable[..., _T]) -> Callable[..., _T]:
+    """Keep the last result until there is a new snapshot. A plain cache would keep an old one, which is large."""
+    _caches.append(cached := lru_cache(maxsize=1)(work_out))
+    return cached
 
 
 class Departure(NamedTuple):
@@ -81,6 +92,10 @@ class Snapshot(Heard):
     # The scheduler has taken these nodes out of service on purpose.
     drained: frozenset[str]
     departed: tuple[Departure, ...]
+
+    def __post_init__(self) -> None:
+        for cache in _caches:
+            cache.cache_clear()
 
     def open_of(self, *kinds: str) -> list[Finding]:
         return [finding for finding in self.open.values() if finding.kind in kinds]

@@ -23,7 +23,9 @@ class _Node:
     counts: dict[tuple[str, str], dict[int, int]] = field(default_factory=dict)
     totals: dict[tuple[str, str], int] = field(default_factory=dict)
     known: Nvlink = field(default_factory=Nvlink)
+    # The links were compared with this inventory.
     links: NodeLinks | None = None
+    inventory: Inventory | None = None
     gaps: tuple[str, ...] = ()
 
     @property
@@ -59,10 +61,17 @@ class Nvlinks:
         if name not in self.watched or not isinstance(inventory, NodeInventory):
             return memory
         node = self._nodes.setdefault(name, _Node(report))
-        node.report, node.links = report, None
+        before, was_starting, node.report = node.report, node.starting, report
         if gpus := [gpu for gpu in report.gpus if gpu.address]:
             since = report.received if node.waiting_since is None else node.waiting_since
             node.waiting_since = since if _awaits_fabric_manager(gpus) else None
+        # Most readings repeat the one before.
+        same = (before.gpus, before.lost, was_starting) == (report.gpus, report.lost, node.starting)
+        if same and node.links and node.inventory is inventory:
+            node.report = replace(report, gpus=before.gpus)
+            node.links, node.gaps = replace(node.links, time=report.received), (*report.gaps, *_doubts(node))
+            return memory
+        node.links, node.inventory = None, inventory
         for gpu in gpus:
             _add_errors(node, gpu)
         node.known = nvlink.learn(inventory.nvlink or Nvlink(), report.gpus, starting=node.starting)
@@ -105,13 +114,15 @@ def _awaits_fabric_manager(gpus: list[Gpu]) -> bool:
 def _add_errors(node: _Node, gpu: Gpu) -> None:
     """A total must not fall when one link is reset or drops out of the listing."""
     for kind, links in gpu.errors.items():
-        last, total = node.counts.setdefault((gpu.address, kind), {}), node.totals.get((gpu.address, kind), 0)
+        last, total = node.counts.pop((gpu.address, kind), {}), node.totals.get((gpu.address, kind), 0)
         for link, value in links.items():
             before = last.pop(link, 0)
             total += value - before if value >= before else value
             if value:
                 last[link] = value
         node.totals[gpu.address, kind] = total
+        if last:
+            node.counts[gpu.address, kind] = last
 
 
 def _compare(node: _Node, inventory: Inventory | None, builds: Mapping[nvlink.Build, nvlink.Norm]) -> NodeLinks:

@@ -65,7 +65,8 @@ class PollPlan:
             device = self._subnets.names.get(end.device) or end.device or report.target.name
             return Endpoint(end.scope, device, self.port_name(report.target, end.name), end.nic_port)
 
-        ports = (replace(port, end=place(port.end), far=port.far and place(port.far)) for port in report.ports)
+        named = ((port, place(port.end), port.far and place(port.far)) for port in report.ports)
+        ports = (p if (p.end, p.far) == (end, far) else replace(p, end=end, far=far) for p, end, far in named)
         return replace(report, ports=tuple(ports))
 
     @property

@@ -44,7 +44,9 @@ def codec(kind: type) -> Codec[Any]:
 
 class Writer:
     def __init__(self, write: Callable[[bytes], object], layouts: Layouts | None = None) -> None:
-        self._write, self._packer = write, Packer(self._line, {} if layouts is None else layouts)
+        # A packer that held the writer would make a cycle, and a sweep's values would outlast their file.
+        self._new_keys: list[Keys] = []
+        self._write, self._packer = write, Packer(self._new_keys.append, {} if layouts is None else layouts)
         self._compressor = zlib.compressobj(_LEVEL, wbits=_GZIP)
         # Lines are compressed many at a time, since a thread must wait for the interpreter after each call.
         self._pending = bytearray()
@@ -60,7 +62,10 @@ class Writer:
                 Checkpoint, _dumped(codec(Checkpoint).dump, bare).replace('"cables":[]', f'"cables":{cables}', 1)
             )
         else:
-            self._line(self._packer.pack(record) if isinstance(record, Polled) else record)
+            packed = self._packer.pack(record) if isinstance(record, Polled) else record
+            while self._new_keys:
+                self._line(self._new_keys.pop(0))
+            self._line(packed)
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:
         """After this, all that was added can be read, even if the file is never closed."""

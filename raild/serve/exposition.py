@@ -1,6 +1,7 @@
 """This module writes Prometheus's text format. prometheus_client takes fifty times as long over a whole fabric."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 
 from raild.serve.blocks import Block, pack
@@ -20,14 +21,21 @@ def escape(value: Label) -> str:
     return str(value).translate(_ESCAPES)
 
 
+@functools.cache
+def _template(names: tuple[str, ...]) -> str:
+    return ",".join(f'{name}="%s"' for name in names)
+
+
 def pairs_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:
     """A label whose value is None is left out."""
-    pairs = [f'{name}="{value!s}"' for name, value in zip(names, values, strict=True) if value is not None]
-    text = ",".join(pairs)
+    if None in values:
+        known = [value is not None for value in values]
+        names, values = tuple(itertools.compress(names, known)), tuple(itertools.compress(values, known))
+    text = _template(names) % values
     # Hardly any value needs escapes, and one look at the whole costs far less than one at each.
-    if text.count('"') == 2 * len(pairs) and "\\" not in text and "\n" not in text:
+    if text.count('"') == 2 * len(names) and "\\" not in text and "\n" not in text:
         return text
-    return ",".join(f'{name}="{escape(value)}"' for name, value in zip(names, values, strict=True) if value is not None)
+    return _template(names) % tuple(map(escape, values))
 
 
 def label_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from raild.engine.engine import Saved
 from raild.model.finding import Finding
+from raild.model.interning import interned
 from raild.model.inventory import NodeInventory, SwitchInventory
 from raild.model.job import Job
 from raild.model.subnet import Survey
@@ -84,7 +85,7 @@ def join(records: Records) -> Saved:
     def of(*kinds: str) -> dict[str, Any]:
         return {key: value for (kind, key), value in records.items() if kind in kinds}
 
-    inventories = of("switch", "node")
+    inventories = {name: interned(found) for name, found in of("switch", "node").items()}
     memory = KnownTopology(
         {name: inventories[name] for name in records.get(("order", ""), ()) if name in inventories} | inventories,
         records.get(("cables", ""), ()),

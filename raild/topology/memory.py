@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from raild.model.interning import interned
 from raild.model.inventory import Declarations, Hca, Inventory, NicPort, NodeInventory, SwitchInventory
 from raild.model.observation import Endpoint, nic_port, switch_port
 from raild.model.subnet import Survey
@@ -31,7 +32,7 @@ class KnownTopology:
         if isinstance(inventory, NodeInventory) and isinstance(before, NodeInventory):
             inventory = replace(_merge(before, inventory), nvlink=before.nvlink)
         # What has not changed stays the same object, so that nothing after this compares or holds it again.
-        inventories[inventory.name] = before if before and before == inventory else inventory
+        inventories[inventory.name] = before if before and before == inventory else interned(inventory)
         return replace(self, inventories=inventories)
 
     def retire(self, declared: Declarations, up: Callable[[Endpoint], object] = lambda _: False) -> "KnownTopology":

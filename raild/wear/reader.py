@@ -33,7 +33,7 @@ _SWEPT = {
 _SWEPT_SIGNALS = frozenset(signal for own in _SWEPT.values() for signal in own)
 
 # This returns the first object that it was given of that value.
-_shared: Callable[[Any], Any] = lru_cache(maxsize=1 << 15, typed=True)(lambda value: value)
+_shared: Callable[[Any], Any] = lru_cache(maxsize=1 << 14, typed=True)(lambda value: value)
 
 
 class Reader:

@@ -5,6 +5,7 @@ Both ends are the same program, and no other process has the socket, so the mess
 
 import asyncio
 import io
+import operator
 import pickle
 import socket
 from collections.abc import AsyncIterator, Callable, Hashable
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from raild.model.inventory import Hca, Neighbor, NicPort, PcieLink, SwitchPort
+from raild.model.link_health import Module, Phy, PortHealth
 from raild.model.observation import Key, Observation, Target
 from raild.model.routes import RouteReport
 from raild.model.subnet import SubnetReport
@@ -26,6 +29,8 @@ MAX_WAITING_BYTES = 16 << 20
 # The numbering of keys begins anew when it has this many more than there are targets, so that old ones are let go.
 _SPARE_NUMBERS = 256
 _LENGTH_BYTES = 8
+# These come by the thousand, and the standard way of pickling them looks up their fields for each one.
+_NUMEROUS: tuple[Any, ...] = (Neighbor, SwitchPort, NicPort, Hca, PcieLink, PortHealth, Module, Phy)
 
 
 class _Part(NamedTuple):
@@ -33,6 +38,17 @@ class _Part(NamedTuple):
 
     name: Hashable
     content: Any = None
+
+
+def _by_slots(values: Callable[[object], tuple[object, ...]], thing: object) -> Any:
+    return _of_slots, (type(thing), values(thing))
+
+
+def _of_slots(kind: Any, values: tuple[object, ...]) -> object:
+    thing = object.__new__(kind)
+    for name, value in zip(kind.__slots__, values, strict=True):
+        object.__setattr__(thing, name, value)
+    return thing
 
 
 class _Packer:
@@ -46,6 +62,7 @@ class _Packer:
             Observation: self._observation,
             SubnetReport: partial(self._report, "survey"),
             RouteReport: partial(self._report, "tables"),
+            **{kind: partial(_by_slots, operator.attrgetter(*kind.__slots__)) for kind in _NUMEROUS},
         }
 
     @property

@@ -4,10 +4,8 @@ A collective sends as fast as it can, so a link's mean load is the share of time
 NICs holds a job back, no link needs longer than they do. What one needs beyond that is lost, however short the bursts.
 """
 
-from functools import lru_cache
-
 from raild.counters.activity import TALKING
-from raild.detect.snapshot import Snapshot
+from raild.detect.snapshot import Snapshot, of_latest
 from raild.model import signals
 from raild.model.finding import Finding
 from raild.model.history import Doing
@@ -79,7 +77,7 @@ class Demand:
         return crossing or local
 
 
-demand_of = lru_cache(maxsize=1)(Demand)
+demand_of = of_latest(Demand)
 
 
 def between_steps(snapshot: Snapshot, finding: Finding) -> bool:

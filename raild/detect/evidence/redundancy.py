@@ -6,14 +6,13 @@ traffic decides: a collective stops on every rail when one is cut, so a job that
 
 import math
 from collections.abc import Container, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from raild.counters.history import WINDOW_INTERVALS
 from raild.detect.evidence import victims
 from raild.detect.evidence.lost_time import PAUSES_TO_END
 from raild.detect.evidence.witnesses import witnesses_of
-from raild.detect.snapshot import Snapshot
+from raild.detect.snapshot import Snapshot, of_latest
 from raild.model.fabric import Basis, Layout, Link, ends_of
 from raild.model.finding import Finding
 from raild.model.history import Doing
@@ -91,7 +90,7 @@ def _stopped_by_other_fault(snapshot: Snapshot, jobs: Iterable[Job], before: Fin
     return bool(before and MASKED in before.traits) or all(job.job_id in named | _cut_jobs(snapshot) for job in jobs)
 
 
-@lru_cache(maxsize=1)
+@of_latest
 def _cut_jobs(snapshot: Snapshot) -> set[str]:
     """Return the jobs with a GPU whose every wire is down. Their pages may still be in their holds."""
     fabric, witnesses = snapshot.fabric, witnesses_of(snapshot)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import lru_cache
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from raild.counters.link_view import LinkView
 from raild.counters.links import LinkState
 from raild.counters.readings import OVERDUE_INTERVALS, STALE_INTERVALS
 from raild.detect.evidence import outdated
-from raild.detect.snapshot import Snapshot
+from raild.detect.snapshot import Snapshot, of_latest
 from raild.model.fabric import Link, ends_of
 from raild.model.finding import Finding
 from raild.model.grouping import grouped
@@ -232,4 +231,4 @@ class Witnesses(LinkView):
         return max((state.last_up for end in ends if (state := self._last_state(end))), default=float("-inf"))
 
 
-witnesses_of = lru_cache(maxsize=1)(Witnesses)
+witnesses_of = of_latest(Witnesses)

@@ -16,7 +16,7 @@ from raild.detect.evidence.balance import FAULT_HOLD, NEAR_LINE_RATE, Balance, H
 from raild.detect.evidence.lost_time import LEAK, LOST, demand_of
 from raild.detect.evidence.pressure import OVERLOAD_SIGNS, Pressure
 from raild.detect.registry import Class, Spec
-from raild.detect.snapshot import Snapshot
+from raild.detect.snapshot import Snapshot, of_latest
 from raild.detect.verdict import Verdict, fault
 from raild.model import signals
 from raild.model.fabric import Fabric, Link, Switch, Tier
@@ -68,7 +68,7 @@ class _Way(NamedTuple):
     far: Endpoint | None
 
 
-@lru_cache(maxsize=1)
+@of_latest
 def groups(snapshot: Snapshot) -> list[Group]:
     readings = snapshot.readings
     idle = {end for end in readings.zero(signals.BGP_UP) if readings.value(end, signals.BGP_UP) == 0}

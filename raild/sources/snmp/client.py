@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 from raild.sources.snmp.codec import Oid, Request, Value, shared_request
 from raild.sources.snmp.transport import AgentError, Gathering, TooBig, UdpTransport
@@ -10,6 +11,12 @@ Rows = dict[Oid, int | bytes]
 
 MAX_WALK_SECONDS = 60
 """The seconds that an SNMP walk may last. A walk that repeats itself is cut off too."""
+
+
+@lru_cache(maxsize=1 << 14)
+def _row(name: Oid, depth: int) -> Oid:
+    """Switches that are alike share these."""
+    return name[depth:]
 
 
 class _Walk:
@@ -37,7 +44,7 @@ class _Walk:
         for name, value in zip(oids, values, strict=True):
             if name[:depth] != root:
                 return
-            if (row := name[depth:]) in seen:
+            if (row := _row(name, depth)) in seen:
                 self.cut = "the agent repeats itself"
                 return
             if len(seen) == self._max_rows:

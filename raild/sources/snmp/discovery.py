@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from raild.model import signals
 from raild.model.errors import SourceError
+from raild.model.grouping import grouped
 from raild.model.inventory import SwitchInventory, SwitchPort
 from raild.model.names import management_ports
 from raild.model.observation import Key, switch_port
@@ -87,7 +88,8 @@ class Discovery:
         # These are by ifIndex.
         self.ports: Mapping[int, str] = {}
         self.is_sonic = False
-        self._covered: set[tuple[int, Signal]] = set()
+        # An earlier table has given each signal for these ports.
+        self._covered: dict[Signal, frozenset[int]] = {}
 
     async def run(self, plan: Plan | None = None) -> tuple[SwitchInventory, Plan]:
         """The plan that is given stays, unless it is old, its walk had gaps, or a port has changed."""
@@ -103,10 +105,10 @@ class Discovery:
         self.ports = shared_dict(tuple(port for port in self.ports.items() if isinstance(states.get(port[:1]), int)))
         if not self.ports:
             raise SourceError("the agent shows no Ethernet port; give this login read access to IF-MIB")
-        own_ids, neighbors = await lldp.read(self._walk, self.ports, descriptions)
         now = tuple(shared((i, name, states[i,])) for i, name in self.ports.items())
         if plan is None or plan.gaps or plan.ports != now or time.monotonic() - plan.walked > TABLES_SECONDS:
             plan = (await self._walk_tables(len(names)))._replace(ports=now)
+        own_ids, neighbors = await lldp.read(self._walk, self.ports, descriptions)
         if not neighbors:
             self._gaps.append("no LLDP neighbours; turn on LLDP and let this login read 1.0.8802.1.1.2")
         if self.is_sonic and all(probe.key.signal != signals.LAST_CHANGE for probe in plan.standard[1:]):
@@ -165,21 +167,36 @@ class Discovery:
         return {row[0]: text for row, value in rows.items() if len(row) == 1 and (text := lldp.text(value))}
 
     async def _probes(self, table: tables.Table, max_rows: int) -> list[Probe]:
-        enabled = await self._walk((*table.entry, table.enabled_column), max_rows) if table.enabled_column else None
-        probes = []
+        """Hundreds of switches may be walked at once, so no rows are kept while the next are awaited."""
+        enabled = None
+        if table.enabled_column:
+            enabled = _ones(await self._walk((*table.entry, table.enabled_column), max_rows))
+        probes: list[Probe] = []
         for column in (c for c in table.columns if self._counters or not c.signal.counter):
-            rows = await self._walk((*table.entry, column.number), max_rows)
-            if not rows and table in tables.VENDOR and column is table.columns[0]:
+            found = self._of_column(table, column, await self._walk((*table.entry, column.number), max_rows), enabled)
+            if found is None and table in tables.VENDOR and column is table.columns[0]:
                 break
-            # Other agents give 0 until a link first changes. SONiC's gives it for ever.
-            if column is tables.LAST_CHANGE and self.is_sonic and not any(rows.values()):
+            probes += found or ()
+        for signal, own in grouped((probe.key.signal, probe.oid[len(table.entry) + 1]) for probe in probes).items():
+            self._covered[signal] = shared(frozenset(own).union(self._covered.get(signal, ())))
+        return probes
+
+    def _of_column(
+        self, table: tables.Table, column: tables.Column, rows: Rows, enabled: frozenset[Oid] | None
+    ) -> list[Probe] | None:
+        """Return None if the agent lacks the column."""
+        # Other agents give 0 until a link first changes. SONiC's gives it for ever.
+        if not rows or (column is tables.LAST_CHANGE and self.is_sonic and not any(rows.values())):
+            return None
+        probes, covered = [], self._covered.get(column.signal, ())
+        for row, value in rows.items():
+            if not row or row[0] not in self.ports or row[0] in covered:
                 continue
-            for row, value in rows.items():
-                if not row or row[0] not in self.ports or (row[0], column.signal) in self._covered:
-                    continue
-                lane = table.lane(row[1:])
-                if lane is None or not isinstance(value, int) or (enabled is not None and enabled.get(row) != 1):
-                    continue
-                probes.append((row[0], _probe(table.entry, column, row, self.ports[row[0]], lane)))
-        self._covered.update((index, probe.key.signal) for index, probe in probes)
-        return [probe for _, probe in probes]
+            lane = table.lane(row[1:])
+            if lane is not None and isinstance(value, int) and (enabled is None or row in enabled):
+                probes.append(_probe(table.entry, column, row, self.ports[row[0]], lane))
+        return probes
+
+
+def _ones(rows: Rows) -> frozenset[Oid]:
+    return shared(frozenset(row for row, value in rows.items() if value == 1))

@@ -15,7 +15,7 @@ from raild.sources.snmp import lldp
 from raild.sources.snmp.client import Client, Rows
 from raild.sources.snmp.codec import Oid, Value, last_number, oid
 from raild.sources.snmp.discovery import TABLES_SECONDS
-from raild.sources.snmp.sharing import shared_dict
+from raild.sources.snmp.sharing import shared, shared_dict
 
 _ENTITY = oid("1.3.6.1.2.1.47.1.1.1.1")
 _DESCRIPTION, _PARENT, _NAME, _SERIAL, _VENDOR, _PART = 2, 4, 7, 11, 12, 13
@@ -43,6 +43,25 @@ class _Sensors(NamedTuple):
 @lru_cache(maxsize=1 << 11)
 def _sensors(table: Oid, units: tuple[tuple[int, Unit], ...], limits: tuple[tuple[int, Limits], ...]) -> _Sensors:
     return _Sensors([(n, unit, (*table, _VALUE, n), (*table, _STATUS, n)) for n, unit in units], limits)
+
+
+# A slow agent takes minutes over its tables, so many switches are at it at once. Those of one model have equal rows.
+_shared_rows = lru_cache(maxsize=16)(dict[Oid, int | bytes])
+
+
+@lru_cache(maxsize=1 << 14)
+def _cell(table: Oid, cell: Oid) -> Oid:
+    return *table, *cell
+
+
+@lru_cache(maxsize=1 << 12)
+def _entity(description: str, parent: Value, if_indexes: tuple[int, ...], kind: Value) -> Entity:
+    return Entity(
+        description=description,
+        parent=parent if isinstance(parent, int) else 0,
+        if_indexes=if_indexes,
+        sensor_type=kind if isinstance(kind, int) else None,
+    )
 
 
 @dataclass
@@ -104,7 +123,7 @@ class ModuleReader:
         return any(_label(serials.get((_SERIAL, entity))) != serial for entity, serial in known.items())
 
     async def _get(self, table: Oid, cells: Iterable[Oid]) -> dict[Oid, Value]:
-        found = await self._client.get([(*table, *cell) for cell in cells])
+        found = await self._client.get([_cell(table, cell) for cell in cells])
         return {name[len(table) :]: value for name, value in found.items()}
 
     async def _walk(self, layout: _Layout, *root: int) -> Rows:
@@ -112,7 +131,7 @@ class ModuleReader:
             rows, cut = await self._client.walk(root, MAX_ROWS)
             if cut:
                 raise _CutOff(f"the walk of {'.'.join(map(str, root))} was cut off: {cut}")
-            layout.walked[root] = rows
+            layout.walked[root] = _shared_rows(tuple(rows.items()))
         return layout.walked[root]
 
     async def _find(self, layout: _Layout, *, sonic: bool) -> None:
@@ -125,23 +144,26 @@ class ModuleReader:
         # Only Cisco's table has limits, where a switch has both.
         layout.table = _CISCO if await self._walk(layout, *_CISCO, _TYPE) else _STANDARD
         types = await self._walk(layout, *layout.table, _TYPE)
-        entities = await self._entities(layout, types)
-        cages = entity_sensors.cages(entities, layout.ports, sonic=sonic)
+        cages = [
+            cage._replace(ports=shared_dict((*cage.ports.items(),)), sensors=shared_dict((*cage.sensors.items(),)))
+            for cage in entity_sensors.cages(await self._entities(layout, types), layout.ports, sonic=sonic)
+        ]
         # The lanes of a module have one unit and one set of limits.
-        alike = [lanes for cage in cages for lanes in cage.sensors.values()]
-        told = await self._get(layout.table, ((c, lanes[0]) for lanes in alike for c in (_SCALE, _DECIMAL_PLACES)))
-        units = {}
-        for first, *_ in alike:
-            match types[first,], told.get((_SCALE, first)), told.get((_DECIMAL_PLACES, first)):
-                case int(kind), int(scale), int(places):
-                    units[first] = Unit(kind, scale, places)
+        units = await self._units(layout.table, types, [lanes[0] for cage in cages for lanes in cage.sensors.values()])
         limits = await (self._cisco_limits if layout.table == _CISCO else self._arista_limits)(units)
         for cage in cages:
             known = [lanes for lanes in cage.sensors.values() if lanes[0] in units]
             own_units = tuple((sensor, units[lanes[0]]) for lanes in known for sensor in lanes)
             layout.sensors.append(_sensors(layout.table, own_units, tuple((n, limits[n]) for n, *_ in known)))
-            ports, sensors = shared_dict(tuple(cage.ports.items())), shared_dict(tuple(cage.sensors.items()))
-            layout.cages.append(cage._replace(ports=ports, sensors=sensors))
+        layout.cages = cages
+
+    async def _units(self, table: Oid, types: Rows, sensors: list[int]) -> dict[int, Unit]:
+        told, units = await self._get(table, ((c, sensor) for sensor in sensors for c in (_SCALE, _DECIMAL_PLACES))), {}
+        for sensor in sensors:
+            match types[sensor,], told.get((_SCALE, sensor)), told.get((_DECIMAL_PLACES, sensor)):
+                case int(kind), int(scale), int(places):
+                    units[sensor] = shared(Unit(kind, scale, places))
+        return units
 
     async def _entities(self, layout: _Layout, types: Rows) -> dict[int, Entity]:
         descriptions = await self._walk(layout, *_ENTITY, _DESCRIPTION)
@@ -150,13 +172,8 @@ class ModuleReader:
         parents, aliases = await self._walk(layout, *_ENTITY, _PARENT), await self._walk(layout, *_ALIASES)
         if_indexes = grouped((row[0], last_number(to)) for row, to in aliases.items() if row and isinstance(to, bytes))
         entities = {
-            row[0]: Entity(
-                description=lldp.text(description)[:255],
-                parent=parent if isinstance(parent := parents.get(row), int) else 0,
-                if_indexes=tuple(if_indexes[row[0]]),
-                sensor_type=kind if isinstance(kind := types.get(row), int) else None,
-            )
-            for row, description in descriptions.items()
+            row[0]: _entity(lldp.text(text)[:255], parents.get(row), tuple(if_indexes.get(row[0], ())), types.get(row))
+            for row, text in descriptions.items()
             if len(row) == 1
         }
         holders = [i for i, entity in entities.items() if not entity.sensor_type and not entity_sensors.is_lane(entity)]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from raild.detect.snapshot import Snapshot
+from raild.detect.snapshot import Snapshot, of_latest
 from raild.model.fabric import Fabric, Link
 from raild.model.routes import RouteTables
 from raild.topology import virtual_rails
@@ -157,7 +157,7 @@ def in_sight(snapshot: Snapshot) -> Iterator[Spine]:
             yield spine
 
 
-@lru_cache(maxsize=1)
+@of_latest
 def with_rails(snapshot: Snapshot) -> Mapping[str, Spine]:
     spines = {spine.name: spine for spine in in_sight(snapshot) if spine.rails}
     return spines if any(spine.proven for spine in spines.values()) else {}
