@@ -68,7 +68,6 @@ class Nvlinks:
         # Most readings repeat the one before.
         same = (before.gpus, before.lost, was_starting) == (report.gpus, report.lost, node.starting)
         if same and node.links and node.inventory is inventory:
-            node.report = replace(report, gpus=before.gpus)
             node.links, node.gaps = replace(node.links, time=report.received), (*report.gaps, *_doubts(node))
             return memory
         node.links, node.inventory = None, inventory

@@ -171,6 +171,10 @@ def finding_id(kind: str, *subject: str) -> str:
     return f"{kind}-{digest}"
 
 
+# The audit keeps its own ids, of which it has several for each NIC.
+uncached_id = finding_id.__wrapped__
+
+
 def job_finding_id(kind: str, job: JobKey, *detail: str) -> str:
     """This bypasses the cache, which jobs that have ended would fill."""
-    return finding_id.__wrapped__(kind, *map(str, job), *detail)
+    return uncached_id(kind, *map(str, job), *detail)

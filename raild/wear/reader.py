@@ -93,8 +93,9 @@ class Reader:
             # A reading that was made while the link was down has no light, though the link is up by now.
             dark = module and _has_gone_dark(end, module)
             if module and not (dark and snapshot.readings.link_up(link)):
+                module = _compact(module)
                 trend = None if dark else self._take_module(snapshot, link, record, side, module, time)
-                end.module, end.module_source, end.module_time = _compact(module), source, time
+                end.module, end.module_source, end.module_time = module, source, time
             if port.phy and (end.phy_source == source or time - end.phy_time > STALE_PERIODS * self._period):
                 before = (end.phy_time, end.phy) if end.phy and end.phy_source == source else None
                 counted = before and self._take_phy(report, link, record, side, before, (time, port.phy))

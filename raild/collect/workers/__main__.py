@@ -14,6 +14,7 @@ from raild.collect.poller import Outlet, Poller, Shared
 from raild.collect.workers import messages
 from raild.collect.workers.channel import Channel
 from raild.collect.workers.worker import HEARTBEAT_SECONDS
+from raild.model.interning import interned
 from raild.model.shard import Share
 from raild.sources import surprises
 
@@ -40,7 +41,7 @@ class _Pollers:
             case messages.FollowUp(number):
                 self._running[number][0].follow_up()
             case messages.Remember(number):
-                self._known[number] = command
+                self._known[number] = command._replace(known=interned(command.known))
             case messages.Divide():
                 self._division = command
             case messages.Ask(number):

@@ -10,7 +10,7 @@ from raild.detect.registry import Class, Fold, Spec
 from raild.detect.relations import beside
 from raild.formats.wording import count, hosts
 from raild.model.fabric import Link, Switch
-from raild.model.finding import Action, Where, finding_id
+from raild.model.finding import Action, Where, uncached_id
 from raild.model.kinds import Kind, Need
 
 KIND = Spec(
@@ -80,11 +80,11 @@ def of_uplinks(wiring: Wiring, switch: Switch, norm: int) -> Iterator[Flaw]:
 def unjudged(wiring: Wiring) -> Iterator[str]:
     for leaf, wires in wiring.on_switch.items():
         for wire in (wire for wire in wires if not wiring.speed(wire.link)):
-            yield from (finding_id(KIND, *subject) for subject in (wire.subject, [leaf], [wire.nic.node]))
+            yield from (uncached_id(KIND, *subject) for subject in (wire.subject, [leaf], [wire.nic.node]))
     for switch in wiring.fabric.switches.values():
         unknown = (link for link in switch.uplinks if not wiring.speed(link))
         ports = (port for link in unknown for port in (link.lower.name, "uplinks"))
-        yield from (finding_id(KIND, switch.name, port) for port in ports)
+        yield from (uncached_id(KIND, switch.name, port) for port in ports)
 
 
 def _whole_node(wires: list[Wire], speed: int, norm: int) -> Flaw:

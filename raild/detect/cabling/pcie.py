@@ -11,7 +11,7 @@ from typing import NamedTuple
 from raild.detect.cabling.degraded import KIND
 from raild.detect.cabling.wiring import Flaw, flaw
 from raild.model.fabric import Fabric, Nic, Node
-from raild.model.finding import Where, finding_id
+from raild.model.finding import Where, uncached_id
 from raild.model.inventory import PcieLink, Role
 
 _OWN, _BRIDGE = "pcie", "pcie_bridge"
@@ -87,7 +87,7 @@ def judge(fabric: Fabric) -> tuple[list[Flaw], set[str]]:
     """Return the flaws, and the ids that cannot be judged."""
     seats = [seat for node in fabric.gpu_nodes for seat in _seats(node)]
     unread = (nic for nic in fabric.nics.values() if nic.role is Role.COMPUTE and not nic.pcie)
-    unjudged = {finding_id(KIND, nic.node, nic.hca, part) for nic in unread for part in (_OWN, _BRIDGE)}
+    unjudged = {uncached_id(KIND, nic.node, nic.hca, part) for nic in unread for part in (_OWN, _BRIDGE)}
     norms: defaultdict[int, dict[_Measure, float]] = defaultdict(dict)
     for measure in _MEASURES:
         readings = [measure.reading(seat.link) for seat in seats]
@@ -102,7 +102,7 @@ def judge(fabric: Fabric) -> tuple[list[Flaw], set[str]]:
                 continue
             norm = own and _norm(own, *(tallies[group] for group in seat.groups))
             if norm is None:
-                unjudged.add(finding_id(KIND, *seat.subject))
+                unjudged.add(uncached_id(KIND, *seat.subject))
             elif norm:
                 norms[index][measure] = norm
     flaws: dict[Hashable, Flaw] = {}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from raild.formats.nccl import nccl_ras
 from raild.formats.yaml_document import Section
 from raild.model.errors import SourceError
+from raild.model.interning import interned
 from raild.model.inventory import NodeInventory
 from raild.model.link_health import HealthReport
 from raild.model.nvlink import SWEEPS_PER_READING, NvlinkReport
@@ -119,7 +120,7 @@ class NodeSource(Source):
         names = frozenset(found.adapters.names)
         self._found = _Found(names, self._devices, found.may_have_nvidia, report.outdated, reader)
         self._part_seconds = self._part_seconds | report.part_seconds
-        self._inventory = self._refusals.kept_in(inventory)
+        self._inventory = interned(self._refusals.kept_in(inventory))
         return self._inventory
 
     def _known_this_boot(self, boot: str) -> NodeInventory | None:

@@ -26,7 +26,7 @@ _OF_ROCE = (signals.TRANSMIT_PAUSES, signals.RECEIVE_PAUSES, signals.ECN_MARKED)
 class _Lanes(NamedTuple):
     # The first group is for every sweep, and the others take turns. With no lane in use, there is only the first.
     groups: list[tuple[Probe, ...]]
-    # These are the standard keys, and then those of the first group.
+    # These are the standard keys but that of sysUpTime, and then those of the first group.
     keys: tuple[Key, ...]
 
 
@@ -37,7 +37,7 @@ def _divided(standard: tuple[Probe, ...], probes: tuple[Probe, ...], used: froze
     rests = np.array([(p.key.endpoint, p.key.signal) in kept and p.key.lane not in used for p in probes], bool)
     turns = np.array_split(np.flatnonzero(rests), RESTING_SWEEPS) if rests.any() else []
     groups = [tuple(probes[n] for n in at.tolist()) for at in (np.flatnonzero(~rests), *turns)]
-    return _Lanes(groups, tuple(probe.key for probe in (*standard, *groups[0])))
+    return _Lanes(groups, tuple(probe.key for probe in (*standard[1:], *groups[0])))
 
 
 class LaneSweep:
@@ -73,6 +73,8 @@ class LaneSweep:
                 due = list(range(len(self._groups)))
             else:
                 self._times[at] = taken
+                if at:
+                    self._sweeps[at].drop_zeros()
         self._whole = True
 
     @property

@@ -70,7 +70,7 @@ class _Layout:
 
     ports: Mapping[int, str]
     # These have been up since it was begun.
-    were_up: set[str]
+    were_up: frozenset[str]
     begun: float = field(default_factory=time.monotonic)
     # What has been walked is kept until all is, so that a slow agent is not asked for it again after a deadline.
     walked: dict[Oid, Rows] = field(default_factory=dict)
@@ -92,10 +92,10 @@ class ModuleReader:
         self, ports: Mapping[int, str], links: Links, *, sonic: bool
     ) -> tuple[dict[str, Module], tuple[str, ...]]:
         """Return each port's module, and what could not be read. `ports` has the names by ifIndex."""
-        up, layout = {name for name, link in links.items() if link.up}, self._layout
+        up, layout = frozenset(name for name, link in links.items() if link.up), self._layout
         if layout is None or layout.ports != ports or await self._outdated(layout, up):
             layout = self._layout = _Layout(ports, up)
-        layout.were_up |= up
+        layout.were_up = shared(layout.were_up | up)
         if not layout.done:
             try:
                 await self._find(layout, sonic=sonic)
@@ -110,7 +110,7 @@ class ModuleReader:
             found = optics.share_on_sonic(numbered, ports, links)
         return found, layout.gaps
 
-    async def _outdated(self, layout: _Layout, up: set[str]) -> bool:
+    async def _outdated(self, layout: _Layout, up: frozenset[str]) -> bool:
         if time.monotonic() - layout.begun > TABLES_SECONDS:
             return True
         if not layout.done or layout.gaps:

@@ -39,7 +39,7 @@ class _Reader:
 
     def __init__(self, client: Client, plan: Plan) -> None:
         self.plan = plan
-        self.standard, self.vendor = Sweep(client, plan.standard), LaneSweep(client, plan.standard[1:], plan.vendor)
+        self.standard, self.vendor = Sweep(client, plan.standard), LaneSweep(client, plan.standard, plan.vendor)
         self.links = Sweep(client, plan.links)
         self.swept: Observation | None = None
         # This is the last poll out of turn.

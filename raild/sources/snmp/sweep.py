@@ -77,6 +77,11 @@ class Sweep:
                 self._digests[self._done] = None
                 self._go_to(self._done + 1)
 
+    def drop_zeros(self) -> None:
+        """Give up the room that the values take, if all are zero."""
+        if self.values.flags.writeable and not self.values.any():
+            self.values = np.broadcast_to(np.uint64(0), len(self.values))
+
     def take(self, bindings: bytes) -> None:
         at, digest = self._done, hash(bindings)
         if digest != self._digests[at]:
@@ -106,11 +111,16 @@ class Sweep:
             if None in values or max(values) >= batch.limit:
                 self._store(numbers.tolist())
                 return
-        part = slice(start := self._done * self._size, start + self._size)
-        self.values[part], self._known[part] = values, True
+        self._put(values, True)
 
     def _store(self, raw: list[Value]) -> None:
-        batch, part = self._batches[self._done], slice(start := self._done * self._size, start + self._size)
+        batch = self._batches[self._done]
         numbers = [p.convert(n) if isinstance(n, int) else None for n, p in zip(raw, batch.probes, strict=True)]
         fits = [n is not None and not n >> bits for n, bits in zip(numbers, batch.bits, strict=True)]
-        self.values[part], self._known[part] = [n if n and ok else 0 for n, ok in zip(numbers, fits, strict=True)], fits
+        self._put([n if n and ok else 0 for n, ok in zip(numbers, fits, strict=True)], fits)
+
+    def _put(self, values: Any, known: bool | list[bool]) -> None:
+        if not self.values.flags.writeable:
+            self.values = self.values.copy()
+        part = slice(start := self._done * self._size, start + self._size)
+        self.values[part], self._known[part] = values, known
