@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.watcher import Watcher
 from raild.api import documents
@@ -14,7 +15,7 @@ from raild.model.events import Discovered, Polled
 from raild.model.history import Episode, Run
 from raild.model.job import Allocation, Job
 from raild.model.nvlink import SWEEPS_PER_READING
-from raild.serve.metrics import nvlink_samples
+from raild.serve import metrics
 from raild.sim import node as sim_node
 from raild.sim import reports
 from raild.sim.hardware import Shape
@@ -34,8 +35,12 @@ def change(rig, gpus=range(4), node="gpu1", **fields):
 
 
 def series(rig, name, node="gpu1"):
-    samples = nvlink_samples(rig.report)
-    return {labels[1:]: value for family, labels, value in samples if name in family.name and labels[0] == node}
+    lines = b"".join(metrics.text(rig.report, AppState(rig.report))).decode().splitlines()
+    found = text_string_to_metric_families(
+        "\n".join(line for line in lines if line.startswith("raild_") and "nvlink" in line)
+    )
+    own = (s for family in found for s in family.samples if name in s.name and s.labels.get("node") == node)
+    return {tuple(int(v) if k == "gpu" else v for k, v in s.labels.items() if k != "node"): s.value for s in own}
 
 
 def summaries(rig):

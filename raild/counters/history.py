@@ -177,7 +177,7 @@ class CounterTracker:
             return None
         grown = layout.add_up(increase, at)
         self._totals, self._growth = self._totals + grown, self._growth + grown
-        self._links.add(observation, np.True_, None, rebooted=False)
+        self._links.stay(observation)
         self._keep(Step(now, at, increase.astype(np.float64), counters, seconds))
         self._last[at], self._last_time[valid], self._all_read = after, now, now
         np.copyto(self._sound, counters, where=valid)

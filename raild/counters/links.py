@@ -99,6 +99,13 @@ class LinkHistory:
         }
         return any(changed.values()), not all(changed.values()) or any(counts.values())
 
+    def stay(self, seen: Observation) -> None:
+        """Take in an observation that follows closely on the last, and in which no link has changed."""
+        if self.falls or self.down or len(self.states) != len(self.last_up):
+            self.add(seen, np.True_, None, rebooted=False)
+        else:
+            self.last_up = np.full(len(self.last_up), seen.time, np.float64)
+
     def set_states(self, device: str, valid: NDArray[np.bool_], values: NDArray[np.uint64]) -> None:
         """Take each link's state from one entry for each series. The mapping is reused until a link changes."""
         layout = self._layout

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from raild.serve.blocks import Block, pack
@@ -51,17 +52,21 @@ def header_block(family: Family) -> Block:
     return pack(header(family).encode())
 
 
-def render(samples: Iterable[Sample]) -> Iterator[bytes]:
-    """Yield the text in pieces, each of one family."""
-    lines: dict[str, list[str]] = {}
+def lines(samples: Iterable[Sample]) -> dict[Family, list[str]]:
+    found: defaultdict[Family, list[str]] = defaultdict(list)
     last_names = last_labels = None
     for family, labels, value in samples:
         # Neighbouring samples are often of one thing.
         if labels is not last_labels or family.labels != last_names:
             last_names, last_labels, text = family.labels, labels, label_text(family.labels, labels)
-        name = family.name
-        (lines.get(name) or lines.setdefault(name, [header(family)])).append(f"{name}{text} {+value!r}\n")
-    for own in lines.values():
+        found[family].append(f"{family.name}{text} {+value!r}\n")
+    return found
+
+
+def render(samples: Iterable[Sample]) -> Iterator[bytes]:
+    """Yield the text in pieces, each of one family."""
+    for family, own in lines(samples).items():
+        own.insert(0, header(family))
         yield from ("".join(own[start : start + _PIECE]).encode() for start in range(0, len(own), _PIECE))
 
 

@@ -1,7 +1,7 @@
 """This module turns a report into samples."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -22,13 +22,16 @@ from raild.model import signals
 from raild.model.fabric import Fabric, Link, Nic, Rail, Switch, Tier, wires_of
 from raild.model.finding import Severity
 from raild.model.grouping import grouped
+from raild.model.nvlink import GpuLinks
 from raild.model.shard import Share
 from raild.serve import cables, exposition, families, ports
-from raild.serve.blocks import Block
+from raild.serve.blocks import Block, pack
 from raild.serve.exposition import Label, Sample
 from raild.serve.families import Family
 from raild.topology.paths import Hop
 from raild.topology.ranks import Placement
+
+_nvlink_lines: dict[str, tuple[Mapping[int, GpuLinks], dict[Family, str]]] = {}
 
 
 def text(report: Report, state: AppState) -> Iterator[bytes]:
@@ -42,6 +45,7 @@ def blocks(report: Report, state: AppState) -> Iterator[Block]:
     # Where the order is unknown, so is which of a job's ranks are affected.
     affected = frozenset((job.job_id, rank) for found in serious for job in found.impact.jobs for rank in job.ranks)
     yield from exposition.packed(_of_report(report, state))
+    yield from _nvlink_blocks(report.snapshot)
     yield from _job_blocks(fabric, share, report.snapshot.placement, affected)
     yield from _wire_blocks(fabric, share, tuple(map(report.snapshot.readings.link_up, wires_of(fabric.nics.values()))))
     yield from _map_blocks(fabric, share)
@@ -96,7 +100,7 @@ def _of_report(report: Report, state: AppState) -> Iterator[Sample]:
     yield from _groups(report)
     yield families.GPU_SECONDS, (), round(report.gpu_seconds)
     yield from ((families.LOST_GPU_SECONDS, (cause,), seconds) for cause, seconds in report.lost_gpu_seconds.items())
-    for samples in (_verdicts, _ratios, virtual_rail_samples, nvlink_samples, wait_samples):
+    for samples in (_verdicts, _ratios, virtual_rail_samples, _nvlink_domains, wait_samples):
         yield from _own(report.snapshot.share, samples(report))
 
 
@@ -294,17 +298,35 @@ def virtual_rail_samples(report: Report) -> Iterator[Sample]:
                     yield family, labels, round(sum(filter(None, rates)), 3)
 
 
-def nvlink_samples(report: Report) -> Iterator[Sample]:
+def _nvlink_domains(report: Report) -> Iterator[Sample]:
     for node in report.snapshot.fabric.nodes.values():
         if node.nvlink_domain:
             yield families.NVLINK_DOMAIN_INFO, (node.name, node.nvlink_domain), 1
-    for name, links in report.snapshot.nvlinks.items():
-        for index, gpu in links.gpus.items():
-            yield families.NVLINKS_UP, (name, index), gpu.live
-            if gpu.expected is not None:
-                yield families.NVLINKS_EXPECTED, (name, index), gpu.expected
-            for kind, total in gpu.errors.items():
-                yield families.NVLINK_ERRORS, (name, index, kind), total
+
+
+def _nvlink_blocks(snapshot: Snapshot) -> Iterator[Block]:
+    """A node's lines are kept for as long as its GPUs' links are the same object."""
+    before, texts = _nvlink_lines.copy(), dict[Family, list[str]]()
+    _nvlink_lines.clear()
+    for name in filter(snapshot.share.__contains__, snapshot.nvlinks):
+        gpus, own = snapshot.nvlinks[name].gpus, before.get(name)
+        if own is None or own[0] is not gpus:
+            own = gpus, {family: "".join(lines) for family, lines in exposition.lines(_nvlinks(name, gpus)).items()}
+        _nvlink_lines[name] = own
+        for family, text in own[1].items():
+            texts.setdefault(family, []).append(text)
+    for family, own_texts in texts.items():
+        yield exposition.header_block(family)
+        yield from (pack("".join(own_texts[at : at + 64]).encode()) for at in range(0, len(own_texts), 64))
+
+
+def _nvlinks(node: str, gpus: Mapping[int, GpuLinks]) -> Iterator[Sample]:
+    for index, gpu in gpus.items():
+        yield families.NVLINKS_UP, (node, index), gpu.live
+        if gpu.expected is not None:
+            yield families.NVLINKS_EXPECTED, (node, index), gpu.expected
+        for kind, total in gpu.errors.items():
+            yield families.NVLINK_ERRORS, (node, index, kind), total
 
 
 def wait_samples(report: Report) -> Iterator[Sample]:

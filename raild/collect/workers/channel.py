@@ -4,12 +4,13 @@ Both ends are the same program, and no other process has the socket, so the mess
 """
 
 import asyncio
+import importlib
 import io
 import operator
 import pickle
 import socket
 from collections.abc import AsyncIterator, Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -91,6 +92,11 @@ class _Packer:
         return _Unpacker.report, (type(report), vars(report) | {field: part})
 
 
+@lru_cache(maxsize=1 << 8)
+def _global(module: str, name: str) -> Any:
+    return operator.attrgetter(name)(importlib.import_module(module))
+
+
 class _Unpacker(pickle.Unpickler):
     def __init__(self, data: bytes, parts: dict[Hashable, Any]) -> None:
         super().__init__(io.BytesIO(data))
@@ -99,7 +105,7 @@ class _Unpacker(pickle.Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         """The pickle names two of these methods as plain functions, but they need this channel's parts."""
         owner, _, method = name.partition(".")
-        return getattr(self, method) if owner == type(self).__name__ else super().find_class(module, name)
+        return getattr(self, method) if owner == type(self).__name__ else _global(module, name)
 
     def messages(self) -> list[Any]:
         batch: list[Any] = self.load()

@@ -67,8 +67,7 @@ class Witnesses(LinkView):
         self.targets = grouped((target.name, target) for target in snapshot.targets)
         super().__init__(reading for device, reading in snapshot.readings.links.items() if self.answering(device))
         self.memo: dict[tuple[object, ...], Any] = {}
-        for end in list(outdated.ends(snapshot, self.says_up, self.answering)):
-            del self._states[end]
+        self.disregard(outdated.ends(snapshot, self.says_up, self.answering))
 
     def answering(self, device: str) -> bool:
         reading = self._snapshot.readings.links.get(device)

@@ -5,6 +5,7 @@ one pair of leaves. Comparing all of a spine's ports would flag every fabric tha
 A link whose BGP session is down has no route over it, so it is not in the group.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from raild.counters.readings import Meter, Readings
-from raild.detect.evidence.balance import FAULT_HOLD, NEAR_LINE_RATE, Balance, Harm, Member, harm, measure
+from raild.counters.table import Table
+from raild.detect.evidence.balance import FAULT_HOLD, NEAR_LINE_RATE, Balance, Harm, Load, Member, harm, measure
 from raild.detect.evidence.lost_time import LEAK, LOST, demand_of
 from raild.detect.evidence.pressure import OVERLOAD_SIGNS, Pressure
 from raild.detect.registry import Class, Spec
@@ -72,7 +74,36 @@ class _Way(NamedTuple):
 def groups(snapshot: Snapshot) -> list[Group]:
     readings = snapshot.readings
     idle = {end for end in readings.zero(signals.BGP_UP) if readings.value(end, signals.BGP_UP) == 0}
-    return [Group(*group, _measure(readings, ways, idle)) for group, ways in _groups_in(snapshot.fabric)]
+    sent, speeds = (table.read(readings) for table in _tables(snapshot.fabric))
+    rates, times, speeds_of = sent.rates[:, 0].tolist(), sent.time[:, 0].tolist(), speeds.values[:, 0].tolist()
+    unusual = {
+        *snapshot.fabric.links_with(
+            (*idle, *(end for own in readings.fresh.values() for r in own for end in r.links.down))
+        )
+    }
+    found, start = [], 0
+    for group, ways in _groups_in(snapshot.fabric):
+        own, start = slice(start, start + len(ways)), start + len(ways)
+        members = [way.member for way in ways]
+        # Most groups have all their links up, and read at the near end. Those are taken from the tables.
+        if (
+            math.isnan(sum(rates[own]))
+            or 0 in speeds_of[own]
+            or (unusual and any(m.hop.link in unusual for m in members))
+        ):
+            balance = _measure(readings, ways, idle)
+        else:
+            balance = Balance(tuple(map(Load, members, rates[own], speeds_of[own])), (), max(times[own]))
+        found.append(Group(*group, balance))
+    return found
+
+
+@lru_cache(maxsize=1)
+def _tables(fabric: Fabric) -> tuple[Table, Table]:
+    """They have a row for each link of each group: its bytes at the near end, and its speed at the lower."""
+    ways = [way for _, own in _groups_in(fabric) for way in own]
+    near, lower = [way.near for way in ways], [way.member.hop.link.lower for way in ways]
+    return Table(near, [signals.TRANSMIT_BYTES]), Table(lower, [signals.SPEED])
 
 
 @lru_cache(maxsize=1)
