@@ -10,6 +10,7 @@ from raild.model.observation import Key, Observation, Target, switch_port
 from raild.sim.snmp_agent import COUNTER32, COUNTER64, INTEGER, Agent
 from raild.sources.snmp.codec import oid
 from raild.sources.snmp.lanes import RESTING_SWEEPS
+from raild.sources.snmp.sweep import Sweep
 from tests.test_snmp import plain_switch, switch  # noqa: F401
 
 PAUSES = oid("1.3.6.1.4.1.30065.3.11.1.1.1.3")
@@ -22,29 +23,31 @@ class Mib(dict):
 
     def __init__(self, values):
         super().__init__(values)
-        self.asked = set()
+        self.asked, self.asked_again = set(), set()
 
     def copy(self):
         return self
 
     def get(self, name, default=None):
-        self.asked.add(name)
+        (self.asked_again if name in self.asked else self.asked).add(name)
         return super().get(name, default)
 
 
 @pytest.fixture
 async def paused(switch):  # noqa: F811
-    """Gives a source and its MIB, after three sweeps of a busy port. Its counts are by table and lane."""
+    """Gives a source and its MIB, after some sweeps of a busy port. Its counts are by table and lane."""
 
-    async def start(counts, kind=Agent, by_lane=False):
+    async def start(counts, kind=Agent, by_lane=False, sweeps=3, without=()):
         mib = Mib(plain_switch(2) | {DISCARDS: (COUNTER32, 0)})
         for index, lane in ((index, lane) for index in (7, 8) for lane in range(8)):
             mib[*PAUSES, index, lane] = COUNTER64, counts.get((PAUSES, lane), 0) * (index == 8)
             mib[*DROPS, index, lane, 0] = COUNTER64, counts.get((DROPS, lane), 0) * (index == 8)
+        for name in without:
+            del mib[name]
         source = await switch(mib, kind)
         source.by_lane = by_lane
         await source.discover()
-        for _ in range(3):
+        for _ in range(sweeps):
             await swept(source, mib)
         return source, mib
 
@@ -109,6 +112,49 @@ async def test_a_lane_that_counts_rests_no_more_and_its_first_count_has_a_rate(p
     mib[*PAUSES, 7, 5] = COUNTER64, 0
     for _ in range(RESTING_SWEEPS + 1):
         assert lanes(await swept(source, mib)) == {"3", "5"}
+
+
+async def test_the_first_sweep_asks_for_nothing_twice(paused):
+    source, mib = await paused({(PAUSES, 3): 9}, sweeps=0)
+    mib.asked, mib.asked_again = set(), set()
+    seen = await swept(source, mib)
+    assert not mib.asked_again
+    assert (seen.valid.all(), lanes(seen), source._outdated) == (True, {"3"}, False)
+    assert CounterTracker(10).add(seen).value(switch_port("sw", "p1"), signals.TRANSMIT_PAUSES) == 9
+
+
+def grown(reading, port, signal):
+    return reading.growth[reading.find(switch_port("sw", port), signal)]
+
+
+async def test_a_lane_that_could_not_be_read_is_not_taken_for_zero(paused):
+    source, mib = await paused({(PAUSES, 3): 9, (PAUSES, 5): 10**9}, sweeps=0)
+    tracker, old = CounterTracker(10), mib.pop((*PAUSES, 8, 5))
+    tracker.add(await swept(source, mib))
+    mib[*PAUSES, 8, 5] = old
+    for _ in range(RESTING_SWEEPS + 1):
+        assert grown(tracker.add(await swept(source, mib)), "p1", signals.TRANSMIT_PAUSES) == 0
+
+
+async def test_a_counter_that_has_counted_is_not_put_to_rest_when_another_lane_wakes(paused, monkeypatch):
+    """The first port has no queue 3, so its other queues are read in every sweep though they are not in use."""
+    source, mib = await paused({(PAUSES, 3): 9}, without=[(*DROPS, 7, 3, 0)])
+    tracker, vendor, read = CounterTracker(10), source._reader.vendor, Sweep.read
+    tracker.add(await swept(source, mib))
+    mib[*DROPS, 7, 4, 0] = COUNTER64, 1000
+    tracker.add(await swept(source, mib))
+
+    async def too_slow_after_waking(sweep):
+        if "5" in vendor._used and sweep in vendor._sweeps[1:]:
+            raise TimeoutError
+        await read(sweep)
+
+    mib[*PAUSES, 7, 5] = COUNTER64, 1
+    with monkeypatch.context() as patch:
+        patch.setattr(Sweep, "read", too_slow_after_waking)
+        for _ in range(RESTING_SWEEPS):
+            tracker.add(await swept(source, mib))
+    assert grown(tracker.add(await swept(source, mib)), "p0", signals.QUEUE_DROPS) == 1000
 
 
 def test_only_a_new_lane_of_a_known_counter_is_taken_to_have_been_zero():
