@@ -199,6 +199,15 @@ async def test_a_hung_reading_holds_up_no_sweep_and_none_is_started_beside_it(ma
     await node._health_command
 
 
+async def test_a_reading_that_is_asked_for_just_as_another_ends_does_not_take_its_place(machine):
+    node = await machine.source()
+    first = asyncio.create_task(node.read_health())
+    await asyncio.sleep(0)
+    await node._health_command
+    second = await node.read_health()
+    assert (await first).ports and second.ports
+
+
 @pytest.mark.parametrize("port", ["@-s", "--clear_counters@", "../x@", "@ens1;id", "0000:99:00.0@lo", f"-{FIRST}@"])
 def test_the_root_program_runs_nothing_for_a_bad_name(machine, port):
     machine.grant()

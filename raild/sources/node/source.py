@@ -220,9 +220,9 @@ class NodeSource(Source):
             return None
         # One that hangs is left to end by itself, and no other is started beside it.
         if self._nvlink_command is None or self._nvlink_command.done():
-            self._nvlink_command = asyncio.create_task(self._ask_nvlinks())
-            if (await asyncio.wait([self._nvlink_command], timeout=NVLINK_SECONDS))[0]:
-                return self._nvlink_command.result()
+            command = self._nvlink_command = asyncio.create_task(self._ask_nvlinks())
+            if (await asyncio.wait([command], timeout=NVLINK_SECONDS))[0]:
+                return command.result()
         return nvlink.unread(self.target, "nvidia-smi hangs; look for Xid errors in the node's kernel log")
 
     async def _ask_nvlinks(self) -> NvlinkReport:
@@ -240,11 +240,12 @@ class NodeSource(Source):
             return None
         # One that hangs is left to end by itself. To cancel it would count it among the commands that stop the sweeps.
         if self._health_command is None or self._health_command.done():
-            self._health_command = asyncio.create_task(self._ask_health(self._found))
-            if (await asyncio.wait([self._health_command], timeout=HEALTH_SECONDS))[0]:
-                # The task would keep its report, which is large.
-                done, self._health_command = self._health_command, None
-                return done.result()
+            command = self._health_command = asyncio.create_task(self._ask_health(self._found))
+            if (await asyncio.wait([command], timeout=HEALTH_SECONDS))[0]:
+                # The task would keep its report, which is large. Another may have begun since it ended.
+                if self._health_command is command:
+                    self._health_command = None
+                return command.result()
         return health.unread(self.target, "the reading of link health hangs; look for a stuck driver on the node")
 
     async def _ask_health(self, found: _Found) -> HealthReport | None:
