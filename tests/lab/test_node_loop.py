@@ -111,6 +111,18 @@ async def test_slow_reading_in_the_loop_holds_up_no_sweep(node):
     await source.close()
 
 
+async def test_loop_keeps_no_flood_in_the_memory_of_the_node_and_a_long_reply_still_arrives(node):
+    source = await discovered(node)
+    before, whole = sessions(node), node.folder / "open/whole"
+    whole.parent.mkdir()
+    whole.parent.chmod(0o777)
+    node.tree.script("ip", f"yes | head -c 9M && echo >>{whole}")
+    reply = await source._shell.run(f"sh -s -- discover {node.tree.root}", SCRIPT)
+    assert (reply.status, len(reply.output) >> 20, sessions(node), whole.read_text()) == (0, 9, before + 1, "\n")
+    await source.close()
+    await eventually(lambda: not node.processes())
+
+
 async def test_tool_that_outlives_the_killed_loop_still_counts(node):
     source = await discovered(node)
     node.stick_a_tool()

@@ -384,13 +384,15 @@ serve() {
     while printf '%s\n@@ ready %s\n' "$said" $served; do
         # The limit on memory is for a line that never ends.
         request=$(ulimit -v 262144 2>/dev/null; exec timeout 300 grep -m 1 '^#? ') || exit 0
-        said=$(
+        # A tool that floods must not fill the node's memory. raild asks again, in a session that it can cut off.
+        said=$({
             export SSH_ORIGINAL_COMMAND="${request#???}"
             exec </dev/null
             # The file is read anew, so a copy that has been replaced is not run again.
             [ -z "$forced" ] || exec /bin/sh "$0"
             main
-        ) || exit
+        } | head -c 8388608)
+        case $said in *'@@ end '*) ;; *) exit 2 ;; esac
         served=$((served + 1))
     done
     exit 0
