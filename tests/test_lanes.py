@@ -6,6 +6,7 @@ import json
 import threading
 from dataclasses import replace
 
+import aiohttp
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
@@ -80,6 +81,30 @@ async def test_a_disk_that_hangs_holds_up_only_what_reads_it_and_one_question_at
         assert reading.empty()
         go.set()
         assert [response.status for response in await waiting] == [404] * 3
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+@pytest.mark.parametrize("version", [aiohttp.HttpVersion10, aiohttp.HttpVersion11], ids=["1.0", "1.1"])
+@pytest.mark.parametrize("mishap", ["bug", "deadline"])
+async def test_a_scrape_that_is_cut_short_does_not_look_whole(state, monkeypatch, mishap, version, encoding):
+    """A proxy may speak HTTP/1.0. The first lines alone are those of a raild that is ready and sees no fault."""
+
+    async def scrape():
+        headers = {"Accept-Encoding": encoding, "Connection": "close"}
+        response = await client.get("/metrics", headers=headers, raise_for_status=True)
+        return gzip.decompress(await response.read()) if encoding == "gzip" else await response.read()
+
+    server = TestServer(app.application(state), host="127.0.0.1")
+    async with TestClient(server, version=version, auto_decompress=False) as client:
+        assert b"\nraild_target_up{" in await scrape()
+        state.publish(replace(state.report))
+        if mishap == "bug":
+            monkeypatch.setattr(metrics, "blocks", lambda *_: 1 / 0)
+        else:
+            monkeypatch.setattr(app, "SCRAPE_SECONDS", 0.02)
+            state.evaluating = lambda: True
+        with pytest.raises((aiohttp.ClientError, EOFError)):
+            await scrape()
 
 
 @pytest.mark.parametrize("items", [0, 32, 33, 64, 100])

@@ -6,7 +6,7 @@ import copy
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
@@ -54,10 +54,9 @@ class _Routes:
 
     async def metrics(self, request: web.Request) -> web.StreamResponse:
         gzip = blocks.Gzip() if "gzip" in request.headers.get("Accept-Encoding", "") else None
-        own = b"".join(exposition.render(metrics.of_daemon(self._state)))
+        own = blocks.pack(b"".join(exposition.render(metrics.of_daemon(self._state))))
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
         response = web.StreamResponse(headers=headers | ({"Content-Encoding": "gzip"} if gzip else {}))
-        await response.prepare(request)
         if request.method != "GET":
             return response
 
@@ -68,18 +67,24 @@ class _Routes:
 
         try:
             async with asyncio.timeout(SCRAPE_SECONDS):
-                await send(blocks.pack(own))
-                await send(*await self._scrape.get())
-                # This lists every open file, and gives up the interpreter for each.
-                async with self._counting.turn():
-                    own = await asyncio.to_thread(generate_latest, self._process)
-                await send(blocks.pack(own))
+                # HTTP/1.0, which proxies speak, has no chunks. Only a length then shows that an answer is cut short.
+                if rest := await self._rest_of_scrape() if request.version < HttpVersion11 else []:
+                    response.content_length = blocks.length([own, *rest], gzip=bool(gzip))
+                await response.prepare(request)
+                await send(own)
+                await send(*rest or await self._rest_of_scrape())
                 await response.write(gzip.end() if gzip else b"")
         except (ConnectionError, TimeoutError):
             # A scraper that has stopped reading must not hold a report for ever, nor take a part for the whole.
             if request.transport:
                 request.transport.abort()
         return response
+
+    async def _rest_of_scrape(self) -> list[blocks.Block]:
+        runs = await self._scrape.get()
+        # This lists every open file, and gives up the interpreter for each.
+        async with self._counting.turn():
+            return [*runs, blocks.pack(await asyncio.to_thread(generate_latest, self._process))]
 
     async def _pace(self) -> None:
         """However many large answers are being sent, one piece goes out in each round of the event loop."""

@@ -60,3 +60,8 @@ class Gzip:
 
     def end(self) -> bytes:
         return self._start + _LAST_BLOCK + struct.pack("<II", self._crc, self._size % 2**32)
+
+
+def length(blocks: Iterable[Block], *, gzip: bool) -> int:
+    """Return the bytes of an answer that is made of these."""
+    return sum((len(block.deflated) if gzip else block.size for block in blocks), len(Gzip().end()) if gzip else 0)
