@@ -30,7 +30,8 @@ groups:
           group by (job, instance, cluster) (last_over_time(raild_shard_info{job="raild"}[1d]))
           unless on (job, instance) up
           unless on (job, cluster) ((raild_shard_info or instance:raild_shard_info:held) and on (job, instance) up)
-      # An instance that is no longer scraped is remembered until another can stand in for it, or for a day.
+      # An instance that is no longer scraped is remembered until another can stand in for it, or for a day. But nothing
+      # will stand in for a shard that was retired.
       - record: instance:raild_shard_info:held
         expr: >-
           raild_shard_info
@@ -40,6 +41,7 @@ groups:
           or (
             instance:raild_shard_info:held{cluster!=""}
             and on (job, instance) last_over_time(raild_shard_info{job="raild"}[1d])
+            and on (job, cluster, shard) ((raild_shard_info or instance:raild_shard_info:held) and on (job, instance) up)
             unless on (job, instance) up
             unless on (job, cluster, shard) instance:raild_shard_info:able
           )

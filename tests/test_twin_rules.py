@@ -73,6 +73,9 @@ def standing_in():
         series("target_up", "b", TARGET, since=8),
     ]
     yield case("a twin that has finished its discovery", mends, firing("LeafDown"), {7: 1, 9: 0})
+    retired = [*daemon("a", shard=1, shards=2, until=4, then="stale"), finding("a", until=4), tried, answers]
+    yield case("a shard that is no longer needed", [*retired, *daemon("b")], firing("LeafDown"), {3: 1, 8: 0})
+    yield case("a shard that is still needed", [*retired, *daemon("b", shards=2)], firing("LeafDown"), {16: 1})
 
 
 def muting():
