@@ -148,6 +148,22 @@ def test_shard_that_has_lost_its_nodes_pages(rig, change, intervals, jobs):
     assert rig.run(3).finding.id == found.id
 
 
+@pytest.mark.parametrize(("drained", "intervals"), [(frozenset(), 3), (UNIT, 13)], ids=["rebooted", "drained for long"])
+@pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.parametrize("answers", [True, False])
+def test_scheduler_may_hear_of_a_reboots_end_before_the_shard(rig, monkeypatch, drained, intervals, busy, answers):
+    """A node that has failed is polled only once in three intervals."""
+    monkeypatch.setattr(reachability, "LOGIN_INTERVALS", 6)
+    rig.drained = drained
+    rig.off |= UNIT
+    rig.run(intervals)
+    rig.drained -= {"gpu2"}
+    rig.jobs += (Job("43", (Allocation("gpu2"),), started=EPOCH + rig.now),) if busy else ()
+    assert "monitor_blind" not in rig.run(4).kinds_ever
+    rig.off -= UNIT if answers else set()
+    assert ("monitor_blind" in rig.run(4 if busy else 8).kinds_ever) != answers
+
+
 @pytest.mark.parametrize(
     ("drained", "window", "pages"),
     [(UNIT, None, False), ({"gpu4"}, "gpu[1-3]", False), ({"gpu4"}, "gpu[1-2]", True)],

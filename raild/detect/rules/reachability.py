@@ -120,22 +120,31 @@ def detect(snapshot: Snapshot) -> Iterator[Verdict]:
         explains = (*group_ids, _HIDDEN_ID, *map(unreachable_id, snapshot.targets))
         hold = BLIND_HOLD if finding.id in snapshot.open else _blind_hold(snapshot)
         # While a reboot is the likelier cause, the silent nodes have their own findings.
-        yield _group_verdict(snapshot, groups, finding, hold, explains if hold == BLIND_HOLD else ())
+        if hold is not None:
+            yield _group_verdict(snapshot, groups, finding, hold, explains if hold == BLIND_HOLD else ())
     yield from _open_files_verdicts(snapshot)
     yield from _hidden_verdicts(snapshot)
     yield from _worker_verdicts(snapshot)
 
 
-def _blind_hold(snapshot: Snapshot) -> float:
-    """A shard cannot tell the reboot of all its nodes from blindness, but while they are idle either can wait."""
+def _blind_hold(snapshot: Snapshot) -> float | None:
+    """A shard cannot tell the reboot of all its nodes from blindness, but while they are idle either can wait.
+
+    The scheduler may resume a node, and start a job on it, before raild has polled it again. So the time for which
+    they are drained does not count, which None says, and a new job's nodes have time to answer.
+    """
     statuses, own = snapshot.targets_of("node"), set(sharing.lone_nodes(snapshot))
     silent = {target.name for target, status in statuses.items() if status.failed and target.name in own}
     if not silent or any(status.hidden for status in statuses.values()):
         return BLIND_HOLD
-    busy = not all(map(silent.isdisjoint, snapshot.placement.nodes.values()))
-    if busy or any(unreachable_id(target) in snapshot.open for target in snapshot.targets_of("jobs")):
+    if any(unreachable_id(target) in snapshot.open for target in snapshot.targets_of("jobs")):
         return BLIND_HOLD
-    return math.inf if silent <= snapshot.drained else REBOOT_INTERVALS
+    placement, suspected = snapshot.placement, snapshot.suspected.get(finding_id(BLIND))
+    starts = [placement.jobs[id].started or 0 for id, nodes in placement.nodes.items() if not silent.isdisjoint(nodes)]
+    if not starts:
+        return None if silent <= snapshot.drained else REBOOT_INTERVALS
+    later = (min(starts) - (suspected.since if suspected else 0)) / snapshot.interval
+    return min(max(later + LOGIN_INTERVALS, BLIND_HOLD), REBOOT_INTERVALS)
 
 
 def _worker_verdicts(snapshot: Snapshot) -> Iterator[Verdict]:
