@@ -85,7 +85,7 @@ class JobSampler:
                 seconds=covered / max(known, 1),
                 timeouts=timeouts > 0 if timed else None,
                 sign=(signs[at][0], nics[signs[at][1]]) if at in signs else None,
-                pressure=held / sent if at in signs else 0.0,
+                pressure=held / sent if sent and at in signs else 0.0,
             )
             for at, (job_id, count, known, sent, covered, timeouts, timed, held) in enumerate(jobs)
         }
