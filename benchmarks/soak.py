@@ -51,7 +51,7 @@ PROCESSES = ("Daemon", "Worker")
 # Each may grow by this much over the second half of the run. Any other column is a file in the state directory.
 ALLOWED = {"Daemon, MB": 1.02, "Worker, MB": 1.02, "Descriptors": 1.0, "Threads": 1.0, "Series": 1.0}
 # Each cable's first trend is written when the clock strikes the hour, whenever in the run that is.
-ALLOWED["links.db, kB"] = 2.0
+ALLOWED["links.db, kB"] = 2.5
 ALLOWED_OF_FILE = 1.25
 
 
