@@ -94,6 +94,11 @@ class Reading:
         return [self.layout.series[i].endpoint.on(self.device) for i in found]
 
 
+def _most_growth(line_rates: NDArray[np.float64], seconds: float | NDArray[np.float64]) -> NDArray[np.float64]:
+    """A counter that grows by more than this has jumped."""
+    return line_rates * (1.05 * (seconds + CACHE_SECONDS))
+
+
 class _Taken(NamedTuple):
     # These keys are valid, and their values followed soundly from the ones before.
     sound: NDArray[np.bool_]
@@ -172,7 +177,7 @@ class CounterTracker:
         counters, line_rates = usual
         at = (valid & (values != self._last)).nonzero()[0]
         before, after = self._last[at], values[at]
-        increase, bound = after - before, line_rates[at] * (1.05 * (seconds + CACHE_SECONDS))
+        increase, bound = after - before, _most_growth(line_rates[at], seconds)
         if np.count_nonzero(layout.only_counts[at] & (after > before) & (increase <= bound)) < len(at):
             return None
         grown = layout.add_up(increase, at)
@@ -200,7 +205,7 @@ class CounterTracker:
             wrapped = reset & layout.is_32_bit[at] & (before >= 2**31) & (after < 2**31)
             increase, reset = np.where(wrapped, increase & np.uint64(2**32 - 1), increase), reset & ~wrapped
         speeds = np.maximum(values[layout.speed_keys] * valid[layout.speed_keys], self._last[layout.speed_keys])
-        bound = layout.line_rates(speeds)[at] * (1.05 * (took + CACHE_SECONDS))
+        bound = _most_growth(layout.line_rates(speeds)[at], took)
         sound = counted & ~reset & (increase <= bound)
         increase *= sound
 

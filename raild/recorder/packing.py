@@ -52,7 +52,7 @@ def _pack(now: _Words, before: _Words) -> str:
 
 def _unpack(text: str, before: _Words) -> _Words:
     data, mask_bytes = np.frombuffer(b64decode(text), dtype=np.uint8), (len(before) + 7) // 8
-    changed, words = _flags(data[:mask_bytes], len(before)), np.array(before)
+    changed, words = _flags(data[:mask_bytes], len(before)), before.copy()
     words[changed] += data[mask_bytes:].reshape(8, int(changed.sum())).T.copy().view("<u8").ravel()
     return words
 

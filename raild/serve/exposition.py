@@ -30,7 +30,7 @@ def _template(names: tuple[str, ...]) -> str:
 def pairs_text(names: tuple[str, ...], values: tuple[Label, ...]) -> str:
     """A label whose value is None is left out."""
     if None in values:
-        known = [value is not None for value in values]
+        known = [value is not None for _, value in zip(names, values, strict=True)]
         names, values = tuple(itertools.compress(names, known)), tuple(itertools.compress(values, known))
     text = _template(names) % values
     # Hardly any value needs escapes, and one look at the whole costs far less than one at each.

@@ -184,10 +184,10 @@ class NodeSource(Source):
         if report.outdated != found.outdated:
             self._found = None
             raise DeviceChanged("the node's copy of raild-node.sh was replaced")
-        # A discovery also puts a new refusal into the inventory, where it outlasts this source.
         if "queue_pairs" in words:
             self._queue_pairs.note(report, found.devices)
         observation, swept = found.reader.read(report, started)
+        # A discovery also puts a new refusal into the inventory, where it outlasts this source.
         self.wants_discovery = self._refusals.note(swept.refused, found.devices) or not swept.listed <= found.names
         self._part_seconds = self._part_seconds | report.part_seconds
         gaps = []
