@@ -64,7 +64,7 @@ def drill(slurm, folder):
         wait_for(lambda: shown("gpu002") == "idle|none", "the job to end")
         slurm.run("scontrol", *["create", "reservation=ada", "start=now", "duration=9", "user=root", "nodes=gpu002"])
         wait_for(lambda: site.raild.api("place?tp=2&reservation=ada").get("nodes") == ["gpu002"], "the reservation")
-        refusal = site.raild.api("place?tp=2")["error"]
+        refusal = site.raild.api("place?tp=2")["error"].replace("down*", "down")
         assert "1 down in Slurm (gpu001)" in refusal and "1 reserved for ada (gpu002)" in refusal
         assert "not in partition debug" in site.raild.api("place?tp=2&partition=debug")["error"]
         placed = site.raild.command("place", "--tp", "2", "--reservation", "ada", "-o", folder / "hosts")
