@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from raild.engine.engine import Engine
+from raild.model.events import Configured, Discovered
 from raild.model.fabric import Basis, Tier
 from raild.model.inventory import (
     CablingRow,
@@ -259,3 +261,26 @@ def test_ranks_follow_the_jobs_own_order_and_gpus():
         *((2 + gpu, "unseen", gpu, []) for gpu in range(4)),
         (6, "gpu1", 1, ["mlx5_8"]),
     ]
+
+
+@pytest.mark.parametrize("other_change_first", [False, True])
+@pytest.mark.parametrize("again", [["leaf1"], ["leaf2", "leaf1"], ["leaf1", "leaf2"], ["leaf1", "leaf2", "leaf1"]])
+def test_of_two_claims_to_a_port_that_which_was_last_repeated_wins(again, other_change_first):
+    claim = (SwitchPort("swp1", neighbors=(Neighbor(system_name="spine", port_id="swp9"),)),)
+    engine, spine = Engine(), SwitchInventory("spine", (SwitchPort("swp9"),))
+    engine.apply(Configured(Declarations(switches=("leaf1", "leaf2", "spine")), (), 10))
+    for name in ("leaf1", "leaf2"):
+        engine.apply(Discovered(SwitchInventory(name, claim), None))
+    if other_change_first:
+        engine.apply(Discovered(spine, None))
+    memory = engine.plan.memory
+    for name in again:
+        engine.apply(Discovered(SwitchInventory(name, claim), None))
+    # A copy of all inventories for each that is repeated would cost the square of the fabric's size.
+    assert engine.plan.memory is memory
+    if not other_change_first:
+        engine.apply(Discovered(spine, None))
+    engine.evaluate(0, 0)
+    assert [{end.device for end in cable} for cable in engine.saved().memory.cables] == [{again[-1], "spine"}]
+    engine.apply(Discovered(SwitchInventory("leaf2", claim), None))
+    assert list(engine.saved().memory.inventories)[-1] == "leaf2"

@@ -125,7 +125,7 @@ class Engine:
     def saved(self) -> Saved:
         evaluator, job_table = self._evaluator, self._intake.job_table
         return Saved(
-            memory=self.plan.memory,
+            memory=self._intake.ordered_memory(),
             findings=worst_first(evaluator.alerts.open.values()),
             jobs=dict(job_table.jobs),
             drained=dict(job_table.drained),

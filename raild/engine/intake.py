@@ -38,6 +38,8 @@ class Intake(PollPlan):
         self.job_table = job_table
         self._config = Configured(Declarations(), (), 10.0)
         self._last_surveys: dict[str, Survey] = {}
+        # These devices were discovered again with no change, and the order of the memory does not show that yet.
+        self._confirmed: list[str] = []
         self._polled_gaps: dict[Target, tuple[str, ...]] = {}
         self._drained_gaps: dict[Target, str] = {}
         # This holds what went wrong beside a target's sweeps, and until when it is told.
@@ -125,9 +127,15 @@ class Intake(PollPlan):
         before = self.memory.inventories.get(inventory.name)
         if source and isinstance(inventory, SwitchInventory):
             inventory = self._port_names.learn(source, inventory, before)
-        self.memory = self.memory.learn(inventory)
-        if self.memory.inventories[inventory.name] is not before:
-            self._generation += 1
+        if self.memory.knows(inventory):
+            self._confirmed.append(inventory.name)
+        else:
+            self.memory, self._generation = self.ordered_memory().learn(inventory), self._generation + 1
+
+    def ordered_memory(self) -> KnownTopology:
+        """Return the memory with its devices in the order in which they were last discovered."""
+        self.memory, self._confirmed = self.memory.confirm(self._confirmed), []
+        return self.memory
 
     def _learn_survey(self, survey: Survey) -> None:
         if survey is self._last_surveys.get(survey.name) or survey.name not in self._subnets.switches:
@@ -258,7 +266,7 @@ class Intake(PollPlan):
             heard=heard,
             unix_time=unix_time,
             declared=self._config.declared,
-            memory=self.memory,
+            memory=self.ordered_memory(),
             generation=self._generation,
             speed_changes=self._speed_changes,
             settled=self.all_tried,

@@ -1,6 +1,6 @@
 """raild remembers the fabric, because a dead link vanishes from LLDP just when it matters most."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from raild.model.interning import interned
@@ -28,12 +28,28 @@ class KnownTopology:
             survey = remember(self.surveys.get(inventory.name), inventory)
             return replace(self, surveys={**self.surveys, survey.name: survey})
         inventories = dict(self.inventories)
-        before = inventories.pop(inventory.name, None)
-        if isinstance(inventory, NodeInventory) and isinstance(before, NodeInventory):
-            inventory = replace(_merge(before, inventory), nvlink=before.nvlink)
-        # What has not changed stays the same object, so that nothing after this compares or holds it again.
-        inventories[inventory.name] = before if before and before == inventory else interned(inventory)
+        inventories.pop(inventory.name, None)
+        inventories[inventory.name] = interned(self._merged(inventory))
         return replace(self, inventories=inventories)
+
+    def knows(self, inventory: Inventory) -> bool:
+        """Tell whether to learn this would only make its device the most recent."""
+        return self._merged(inventory) == self.inventories.get(inventory.name)
+
+    def confirm(self, devices: Sequence[str]) -> "KnownTopology":
+        """Make these the most recent, in this order. It copies the whole table, so give it many at a time."""
+        if not devices:
+            return self
+        inventories = dict(self.inventories)
+        for name in filter(inventories.__contains__, devices):
+            inventories[name] = inventories.pop(name)
+        return replace(self, inventories=inventories)
+
+    def _merged(self, inventory: Inventory) -> Inventory:
+        before = self.inventories.get(inventory.name)
+        if isinstance(inventory, NodeInventory) and isinstance(before, NodeInventory):
+            return replace(_merge(before, inventory), nvlink=before.nvlink)
+        return inventory
 
     def retire(self, declared: Declarations, up: Callable[[Endpoint], object] = lambda _: False) -> "KnownTopology":
         """Forget the devices that were taken out of the configuration, and their cables, unless those are `up`."""
