@@ -6,7 +6,7 @@ from raild.detect.rules import ecmp, qp_skew
 from raild.model import signals
 from raild.model.finding import JobImpact, Severity, Where
 from raild.model.observation import nic
-from tests.rig import Rig
+from tests.rig import GIGABIT, Rig
 
 
 def ecmp_ratios(rig):
@@ -207,3 +207,15 @@ def test_idle_standby_leaf_is_not_a_spines_imbalance():
         rig.send(port, 100)
         rig.rates[port, signals.ECN_MARKED] = 50
     assert rig.run(12).kinds_ever == []
+
+
+def test_a_dead_uplink_that_still_tells_its_speed_is_left_out():
+    rig = Rig().run(1)
+    dead, *live = rig.toward("leaf4", "spine")
+    rig.cut.add(dead)
+    rig.gauges[dead, signals.SPEED] = int(400 * GIGABIT)
+    for port in live:
+        rig.send(port, 390)
+    groups = ecmp.groups(rig.run(10).report.snapshot)
+    assert rig.kinds_ever == ["link_down"]
+    assert [len(group.balance.down) for group in groups if group.switch.name == "leaf4"] == [1]

@@ -100,3 +100,9 @@ def test_traffic_of_a_shared_nic_is_credited_to_neither_job():
     rig.run(3)
     assert {group for group, _ in rig.report.sums.totals if isinstance(group, JobGroup)} == {JobGroup("a", None, 2)}
     assert sent(rig, Rail(3, "leaf1"))[1] == pytest.approx(80 * GIGABIT)
+
+
+def test_a_link_whose_state_is_unread_is_not_taken_for_up():
+    history = CounterTracker(10)
+    *_, last = (observe(history, step, {Key(PORT, signals.UP): up}) for step, up in enumerate([1, None, None, 0]))
+    assert last.link_state(PORT).last_up == 0

@@ -15,6 +15,7 @@ PORT = "class/infiniband/mlx5_0/ports/1"
 DEVICES = [Device("mlx5_0", "0000:18:00.0", (Wire("eth0", PORT, "eth0"),), (("mlx5_0", "1"),))]
 FILES = {
     "class/infiniband/mlx5_0": "-",
+    f"{PORT}/hw_counters/zähler1": "7",
     f"{PORT}/state": "4: ACTIVE",
     "class/net/eth0/operstate": "up",
     "class/net/eth0/speed": "400000",
@@ -22,6 +23,7 @@ FILES = {
 }
 STATISTICS = dict.fromkeys(["rx_bytes_phy", "rx_prio3_pause", "rx_3_pause", "rx_packets_phy", "tx_errors_phy"], "7")
 EDGES = [str(2**bits + by) for bits in (4, 8, 16, 32, 62, 64) for by in (-2, -1, 0, 1)]
+EDGES += [str(10**digits + by) for digits in (1, 9, 18, 19) for by in (-1, 0)] + ["007"]
 ODD = ["", "N/A (no PMA)", "-1", " 5", "5 ", "²", "1: DOWN", "down", "100000", "1\t2", None]
 
 
@@ -53,3 +55,17 @@ def test_counters_that_only_grow_are_not_looked_for_again(monkeypatch):
     monkeypatch.delattr(counters, "read")
     _, values, *_ = said(reader, FILES | {f"{PORT}/counters/port_rcv_data": "11"}, STATISTICS | {"rx_bytes_phy": "13"})
     assert {44, 13} <= set(values)
+
+
+@pytest.mark.parametrize("value", ["0", "9", "1" + "0" * 17, "9" * 19])
+def test_a_counter_of_any_length_is_exact(value):
+    reader = SweepReader(TARGET, DEVICES)
+    for _ in range(2):
+        _, values, *_ = said(reader, FILES, STATISTICS | {"rx_bytes_phy": value})
+        assert int(value) in values
+
+
+def test_a_report_that_loses_all_its_counters_and_regains_them_reads_as_it_would_afresh():
+    reader, bare = SweepReader(TARGET, DEVICES), {path: v for path, v in FILES.items() if "counters" not in path}
+    for tables in ((FILES, STATISTICS), (bare, {}), (bare, {}), (FILES, STATISTICS)):
+        assert said(reader, *tables) == said(SweepReader(TARGET, DEVICES), *tables)
