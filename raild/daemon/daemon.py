@@ -28,6 +28,7 @@ from raild.daemon.inventory_keeper import InventoryKeeper
 from raild.daemon.job_keeper import JobKeeper
 from raild.daemon.listening import listen_on, listening
 from raild.daemon.offers import Offers
+from raild.daemon.pacing import pause
 from raild.daemon.plan_keeper import PlanKeeper
 from raild.daemon.rank_finder import find_ranks_forever
 from raild.daemon.saving import Writer
@@ -48,7 +49,6 @@ from raild.store.state import StateFile
 
 log = logging.getLogger("raild")
 
-DEBOUNCE_SECONDS = 0.1
 # The salvage of a large state file may take longer than systemd waits for a start.
 LOAD_SECONDS = 900
 
@@ -208,9 +208,8 @@ class Daemon:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     await self._wake.wait()
-            # While targets are being discovered, each evaluation makes the map anew, and must leave them time.
-            rested = ended + (ended - started) * (1 if self._engine.plan.all_tried else 4)
-            await asyncio.sleep(max(min(DEBOUNCE_SECONDS, interval / 10), rested - time.monotonic()))
+            took, news, all_tried = ended - started, self._wake.is_set(), self._engine.plan.all_tried
+            await asyncio.sleep(pause(took, time.monotonic() - ended, interval, news=news, all_tried=all_tried))
             self._wake.clear()
             started = time.monotonic()
             try:
